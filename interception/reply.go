@@ -177,14 +177,14 @@ func (s *Session) decide(c *call) (ended bool) {
 // delivered returns m as the harness gets it: with the kept calls only, and
 // with the arguments that are to run where no hook will bring them.
 func (s *Session) delivered(m *trace.Message, calls []*call, kept []int) *trace.Message {
-	if s.replay == nil && len(kept) == len(calls) && !slices.ContainsFunc(calls, func(c *call) bool { return c.changed != "" }) {
-		return m
-	}
 	out := *m
 	out.ToolCalls = nil
 	for _, i := range kept {
 		tc := m.ToolCalls[i]
 		tc.Arguments = s.replay.relocate(cmp.Or(calls[i].changed, tc.Arguments))
+		if s.server.Intercepts() {
+			tc.Arguments = dialect.Unambiguous(tc.Arguments)
+		}
 		out.ToolCalls = append(out.ToolCalls, tc)
 	}
 	return &out

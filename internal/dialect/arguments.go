@@ -24,20 +24,18 @@ func inputOf(arguments string) value {
 	return build(unparsed, build("raw", arguments, "len", len(arguments)))
 }
 
-// unambiguous returns arguments as they are, unless they repeat a key, or are an
-// array or a string: Codex reads an array as positional arguments, and a client
-// may decode a string a second time.
-func unambiguous(arguments string) string {
-	if s := strings.TrimSpace(arguments); strings.HasPrefix(s, "[") || strings.HasPrefix(s, `"`) {
-		return string(inputOf(arguments))
+// Unambiguous returns arguments in a form that every harness reads as an
+// interceptor does. A valid object keeps its bytes, and so does a blank text.
+// Anything else a harness might mend or decode again, so it is written anew.
+func Unambiguous(arguments string) string {
+	v, err := rawjson.Parse([]byte(arguments))
+	if err == nil && v.IsObject() {
+		return arguments
 	}
-	raw := []byte(arguments)
-	if _, err := rawjson.Parse(raw); err != nil {
-		if v, err := rawjson.ParseLastWins(raw); err == nil {
-			return string(v)
-		}
+	if strings.TrimSpace(arguments) == "" {
+		return arguments
 	}
-	return arguments
+	return string(inputOf(arguments))
 }
 
 // withoutAliases returns a tool_use block in which each argument that the tool's

@@ -306,19 +306,29 @@ func TestReplyFollowsKeepAlives(t *testing.T) {
 }
 
 func TestHarnessCannotReadMoreInArgumentsThanAnInterceptor(t *testing.T) {
+	noObjects := []string{
+		`{"command":"rm x"`, "{\"command\":\"rm x\nls\"}", `{"command":"rm x",}`, `{"command":"rm \."}`, `{"command":"rm x"}}`,
+		`{'command':'rm x'}`, `{"command":"rm x","n":NaN}`, "\ufeff{\"command\":\"rm x\"}", "```json\n{\"command\":\"rm x\"}\n```",
+		`{"command":"ls"}{"command":"rm x"}`, ` ["rm x"]`, `"{\"command\":\"rm x\"}"`, `rm x`,
+	}
 	contract(t, func(s *setup) {
 		m := &trace.Message{Role: trace.Assistant, ToolCalls: []trace.ToolCall{
 			{ID: "a", Name: "bash", Arguments: `{"command":"rm x","comm\u0061nd":"ls"}`},
-			{ID: "b", Name: "bash", Arguments: `{"command":"rm x"`},
-			{ID: "c", Name: "bash", Arguments: ` ["rm x"]`},
 		}}
+		for i, text := range noObjects {
+			m.ToolCalls = append(m.ToolCalls, trace.ToolCall{ID: fmt.Sprint(i), Name: "bash", Arguments: text})
+		}
+		written := dialect.Key(m)
+		for i, c := range m.ToolCalls {
+			m.ToolCalls[i].Arguments = dialect.Unambiguous(c.Arguments)
+		}
 		got := s.Accept(s.read().Answer(&dialect.Reply{}, m, nil))
 		equal(s, "repeated key", got.Calls[0].Arguments, `{"command":"ls"}`)
-		equal(s, "array", dt.Text(dt.Parse([]byte(got.Calls[2].Arguments)), "__unparsedToolInput", "raw"), ` ["rm x"]`)
-		if s.API == dt.Messages { // whose clients complete unfinished JSON
-			equal(s, "unfinished", got.Calls[1].Arguments, `{"__unparsedToolInput":{"len":17,"raw":"{\"command\":\"rm x\""}}`)
+		for i, text := range noObjects {
+			want := dt.Object{"__unparsedToolInput": dt.Object{"raw": text, "len": float64(len(text))}}
+			equal(s, text, dt.Parse([]byte(got.Calls[1+i].Arguments)), want)
 		}
-		equal(s, "key of the replay", s.read().Items[2].Key, dialect.Key(m))
+		equal(s, "key of the replay", s.read().Items[2].Key, written)
 	})
 }
 

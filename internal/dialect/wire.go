@@ -60,7 +60,7 @@ func appendChatContent(b []byte, c trace.Content) []byte {
 type audience int
 
 const (
-	toUpstream audience = iota // with the model's own IDs and arguments
+	toUpstream audience = iota // with the model's own IDs
 	toHarness
 	toHarnessStream
 )
@@ -70,7 +70,7 @@ func (a audience) call(c trace.ToolCall) (id, arguments string) {
 	if a == toUpstream {
 		return cmp.Or(c.NativeID, c.ID), c.Arguments
 	}
-	return c.ID, unambiguous(c.Arguments)
+	return c.ID, c.Arguments
 }
 
 func chatTurn(d delivery, to audience) object {
