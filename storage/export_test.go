@@ -55,3 +55,9 @@ func AddMigration(t *testing.T, step string) {
 	migrations = append(before[:len(before):len(before)], step)
 	t.Cleanup(func() { migrations = before })
 }
+
+// Ask returns the one value of a query, as a reading connection sees it.
+func (s *Store) Ask(query string) (value string, err error) {
+	err = s.reads.QueryRow(query).Scan(&value)
+	return value, err
+}

@@ -21,9 +21,20 @@ func (s *Store) Trace(id string) (*trace.Trace, error) {
 		if err != nil {
 			return nil, fmt.Errorf("rollout %s: %w", id, err)
 		}
-		t.Label()
+		var format int
+		if err := q.QueryRow(`SELECT coalesce(format, 1) FROM rollouts WHERE n = ?`, row).Scan(&format); err != nil {
+			return nil, err
+		}
+		label(t, format)
 		return t, nil
 	})
+}
+
+// label gives a trace its branches. They decide what trains, so a rollout keeps
+// the rule of the format that it was recorded in. Formats 1 and 2 have the same.
+func label(t *trace.Trace, format int) {
+	_ = format
+	t.Label()
 }
 
 func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
@@ -115,14 +126,14 @@ func (r *summaryRow) fields() []any {
 		&r.row, &r.Sealed, &r.ID, &r.Run, &r.TaskID, &r.Group, &r.Harness, &r.Model, (*unixNano)(&r.Started), &r.Status, &r.Turns,
 		&r.Usage.PromptTokens, &r.Usage.CompletionTokens, &r.Usage.CachedTokens, &r.Usage.ReasoningTokens,
 		&r.ModelVersion, &r.interventions, (*unixNano)(&r.Ended), &r.Cause, &r.FixedReward, &r.forkedFrom, &r.forkedTurn,
-		&r.Reason, &r.metrics, (*[]byte)(&r.Metadata), (*[]byte)(&r.Task), &r.taskBlob,
+		&r.Reason, &r.metrics, (*[]byte)(&r.Metadata), (*[]byte)(&r.Task), &r.taskBlob, (*[]byte)(&r.Settings),
 	}
 }
 
 // readSummaries returns the summaries of these rows of rollouts, in the order given.
 func readSummaries(blobs *blobReader, rows []int64) ([]trace.Summary, error) {
 	scanned, err := collect(blobs.q, (*summaryRow).fields,
-		`SELECT n, digest IS NOT NULL, `+sealedColumns+` FROM rollouts WHERE n`+inList, list(rows))
+		`SELECT n, digest IS NOT NULL, `+firstColumns+`, settings FROM rollouts WHERE n`+inList, list(rows))
 	if err != nil {
 		return nil, err
 	}

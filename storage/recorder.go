@@ -66,6 +66,8 @@ func (r *Recorder) begin(h trace.Header) error {
 		return errors.New("the task is not JSON")
 	case len(h.Metadata) > 0 && !json.Valid(h.Metadata):
 		return errors.New("the metadata is not JSON")
+	case len(h.Settings) > 0 && !json.Valid(h.Settings):
+		return errors.New("the settings are not JSON")
 	}
 	if h.Started.IsZero() {
 		h.Started = time.Now()
@@ -88,10 +90,10 @@ func (r *Recorder) begin(h trace.Header) error {
 			return err
 		}
 		r.row, err = tx.insert(`INSERT INTO rollouts
-			(id, run, task_id, group_id, harness, model, started, owner, forked_from, forked_turn, metadata, task, task_blob)
-			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			(id, run, task_id, group_id, harness, model, started, owner, forked_from, forked_turn, metadata, task, task_blob, format, settings)
+			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 			h.ID, h.Run, h.TaskID, h.Group, h.Harness, h.Model, h.Started.UnixNano(), owner,
-			forkedFrom, forkedTurn, textOrNull(h.Metadata), textOrNull(h.Task), taskBlob)
+			forkedFrom, forkedTurn, textOrNull(h.Metadata), textOrNull(h.Task), taskBlob, len(migrations), textOrNull(h.Settings))
 		return err
 	})
 }

@@ -9,12 +9,16 @@ import (
 // applicationID marks a SQLite file as a trace store. It spells "ipos".
 const applicationID = 0x69706f73
 
-//go:embed schema.sql
-var firstSchema string
+var (
+	//go:embed format1.sql
+	format1 string
+	//go:embed format2.sql
+	format2 string
+)
 
-// migrations[v] takes a store from schema version v to v+1. Steps are only ever
+// migrations[v] takes a store from format v to v+1. Steps are only ever
 // added: one that has been released is never edited.
-var migrations = []string{firstSchema}
+var migrations = []string{format1, format2}
 
 var errNotAStore = errors.New("not an interpose trace store; choose another file")
 

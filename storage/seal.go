@@ -11,10 +11,17 @@ import (
 )
 
 // sealedColumns are the columns of rollouts that the digest covers. Stored
-// digests depend on this list and its order.
-const sealedColumns = `id, run, task_id, group_id, harness, model, started, status, turns,
-	prompt_tokens, completion_tokens, cached_tokens, reasoning_tokens, model_version, interventions, ended,
-	cause, fixed_reward, forked_from, forked_turn, reason, metrics, metadata, task, task_blob`
+// digests depend on these lists and their order, so add only at the end.
+const (
+	sealedColumns = firstColumns + ", " + laterColumns
+
+	firstColumns = `id, run, task_id, group_id, harness, model, started, status, turns,
+		prompt_tokens, completion_tokens, cached_tokens, reasoning_tokens, model_version, interventions, ended,
+		cause, fixed_reward, forked_from, forked_turn, reason, metrics, metadata, task, task_blob`
+	// laterColumns came after format 1. One that is NULL is left out of the
+	// digest, so a rollout that was sealed before it existed keeps its digest.
+	laterColumns = `format, settings`
+)
 
 // setEnding does nothing if the rollout has an ending.
 func setEnding(tx *writeTx, row int64, end trace.Ending) error {
@@ -81,8 +88,14 @@ func sealedValues(q querier, row int64) ([]any, error) {
 // hashes in those, its blobs.
 func digest(values []any, t *tally) []byte {
 	h := sha256.New()
-	for _, v := range values {
+	first := strings.Count(firstColumns, ",") + 1
+	for _, v := range values[:first] {
 		fmt.Fprintf(h, "%T %x\n", v, v)
+	}
+	for i, v := range values[first:] {
+		if v != nil {
+			fmt.Fprintf(h, "%d %T %x\n", i, v, v)
+		}
 	}
 	h.Write(t.log.Sum(nil))
 	return h.Sum(nil)

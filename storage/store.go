@@ -43,7 +43,8 @@ const defaultLockWait = 10 * time.Second
 
 // Options configures [Open]. The zero value opens a store for writing.
 type Options struct {
-	// ReadOnly opens a store that must exist, and changes nothing in it.
+	// ReadOnly opens a store that must exist, and changes nothing in it, even if
+	// it has an older format.
 	ReadOnly bool
 	// Sync makes each commit wait for the disk, so that a power cut loses
 	// nothing. Without it a commit survives the death of the process, but a
@@ -70,7 +71,7 @@ type Store struct {
 }
 
 // Open opens the store at path. Unless opts.ReadOnly is set, it creates the
-// file if need be, upgrades an older schema, and seals as interrupted the
+// file if need be, upgrades an older format, and seals as interrupted the
 // rollouts whose process has died. A file that is not a trace store, or that a
 // newer version wrote, is refused and left as it is.
 func Open(path string, opts Options) (*Store, error) {
@@ -99,31 +100,50 @@ func (s *Store) open(path string, opts Options) (err error) {
 	}
 	// With mode=ro SQLite would leave its -wal and -shm files behind. In a
 	// folder where it cannot make them, it can only read without locks.
-	mode := "mode=rw&_query_only=1&"
+	mode := "mode=rw&"
 	if !s.hasLog() && !canWrite(filepath.Dir(s.path)) {
 		mode = "immutable=1&"
 		if s.frozen, err = os.Stat(s.path); err != nil {
 			return err
 		}
 	}
-	if s.reads, err = connect(s.path, mode+busy); err != nil {
+	if s.reads, err = openReaders(s.path, mode+busy); err != nil {
 		return err
+	}
+	if opts.ReadOnly {
+		return nil
+	}
+	return s.recoverDead()
+}
+
+// openReaders returns connections that cannot write, and that see the current
+// format whichever the file has.
+func openReaders(path, params string) (*sql.DB, error) {
+	const readOnly = "PRAGMA query_only = true"
+	db, err := connect(path, params, readOnly)
+	if err != nil {
+		return nil, err
+	}
+	format, err := schemaVersion(db)
+	if err := errors.Join(err, db.Close()); err != nil {
+		return nil, err
+	}
+	if format == 0 {
+		return nil, errors.New("the file is empty: nothing has been recorded in it")
+	}
+	setup := ""
+	if format < len(migrations) {
+		if setup, err = standIns(format); err != nil {
+			return nil, err
+		}
+	}
+	if db, err = connect(path, params, setup, readOnly); err != nil {
+		return nil, err
 	}
 	readers := max(8, runtime.GOMAXPROCS(0))
-	s.reads.SetMaxOpenConns(readers)
-	s.reads.SetMaxIdleConns(readers)
-	if !opts.ReadOnly {
-		return s.recoverDead()
-	}
-	switch version, err := schemaVersion(s.reads); {
-	case err != nil:
-		return err
-	case version == 0:
-		return errors.New("the file is empty: nothing has been recorded in it")
-	case version < len(migrations):
-		return fmt.Errorf("schema version %d is out of date; any command that writes to the store upgrades it", version)
-	}
-	return nil
+	db.SetMaxOpenConns(readers)
+	db.SetMaxIdleConns(readers)
+	return db, db.Ping()
 }
 
 // canWrite is a variable because tests may run as root, who can write anywhere.

@@ -132,24 +132,6 @@ func TestOddFileNames(t *testing.T) {
 	}
 }
 
-func TestAnOlderSchemaIsUpgradedByAWriter(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "store")
-	check(t, storetest.Fill(path, 2))
-	t.Run("a failed step changes nothing", func(t *testing.T) {
-		storage.AddMigration(t, `CREATE TABLE notes (x); nonsense`)
-		_, err := storage.Open(path, storage.Options{})
-		wantError(t, err, "migrate to schema version")
-	})
-	storage.AddMigration(t, `CREATE TABLE notes (x)`)
-	_, err := storage.Open(path, storage.Options{ReadOnly: true})
-	wantError(t, err, "out of date")
-	open(t, path, storage.Options{})
-	must(plainClient(t, path).Exec(`INSERT INTO notes VALUES (1)`))
-	if got := list(t, open(t, path, storage.Options{ReadOnly: true}), storage.Filter{}); len(got) != 2 {
-		t.Errorf("the upgraded store holds %v", got)
-	}
-}
-
 func TestManyCreateOneStoreAtOnce(t *testing.T) {
 	for range 5 {
 		path := filepath.Join(t.TempDir(), "new folder", "store")

@@ -22,6 +22,10 @@ type Header struct {
 	// ForkedFrom is set on a replay or fork of a recorded rollout.
 	ForkedFrom *ForkPoint `json:"forked_from,omitempty"`
 	Started    time.Time  `json:"started"`
+	// Settings is any JSON value that says how the rollout was set up. The command
+	// line and the control API keep here what a fork inherits. It is stored and
+	// sealed, and is no part of the trace's JSON form.
+	Settings json.RawMessage `json:"-"`
 }
 
 // ForkPoint names a recorded rollout and how many of its turns were replayed.

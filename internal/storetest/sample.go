@@ -24,6 +24,7 @@ func Eventful(id string) *trace.Trace {
 	t.Header = trace.Header{
 		ID: id, Run: "run-1", Task: json.RawMessage(`{"id":7,"prompt":"Make a < b."}`), TaskID: "7", Group: "run-1/7",
 		Metadata: json.RawMessage(`{"step":3}`), Harness: "bash", Model: "stand-in",
+		Settings:   json.RawMessage(`{"max_turns":20}`),
 		ForkedFrom: &trace.ForkPoint{ID: "elder", Turn: 1}, Started: at(0),
 	}
 	t.Ending = trace.Ending{Status: trace.Completed}

@@ -1,6 +1,7 @@
 package release
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"flag"
@@ -41,17 +42,30 @@ func TestEveryReleasedStoreOpensWhole(t *testing.T) {
 		dir := t.TempDir()
 		must(t, os.CopyFS(dir, os.DirFS(folder)))
 		db, merged := filepath.Join(dir, "store.db"), filepath.Join(dir, "merged.db")
-		output(t, binary, "verify", "--db", db)
+		released, err := os.ReadFile(db)
+		must(t, err)
+		migrated := filepath.Join(dir, "migrated.db")
+		must(t, os.WriteFile(migrated, released, 0o666))
+		output(t, binary, "merge", "--db", migrated, db) // adds nothing, but opens it for writing
 		output(t, binary, "merge", "--db", merged, db)
+		stores := []string{db, migrated, merged}
+		for _, store := range stores {
+			for _, command := range []string{"verify", "ls", "show"} {
+				output(t, binary, command, "--db", store)
+			}
+		}
 		for _, format := range formats {
 			want, err := os.ReadFile(filepath.Join(dir, format+".jsonl"))
 			must(t, err)
-			for _, store := range []string{db, merged} {
+			for _, store := range stores {
 				got := output(t, binary, "export", "--db", store, "--format", format)
 				if lost := lacks(parseLines(t, got), parseLines(t, string(want)), ""); lost != "" {
 					t.Errorf("%s, %s, as %s: %s", folder, filepath.Base(store), format, lost)
 				}
 			}
+		}
+		if now, _ := os.ReadFile(db); !bytes.Equal(now, released) {
+			t.Errorf("%s: reading the store changed it", folder)
 		}
 	}
 }
