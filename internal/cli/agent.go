@@ -16,7 +16,6 @@ import (
 
 	"github.com/interpose/interpose/internal/agenthook"
 	"github.com/interpose/interpose/internal/bashagent"
-	"github.com/interpose/interpose/internal/quickhook"
 	"github.com/interpose/interpose/internal/scripted"
 	"github.com/interpose/interpose/toolhook"
 )
@@ -89,7 +88,7 @@ timeout for the hook). The agent is codex unless another is named.`,
 				_ = cmd.Help()
 				return
 			}
-			answer, err := relayHook(cmd.Context(), quickhook.Stdin, args)
+			answer, err := relayHook(cmd.Context(), cmd.InOrStdin(), args)
 			if err != nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), "interpose hook:", err)
 				answer = agenthook.Codex.Deny("") // Both agents read it.

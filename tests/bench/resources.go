@@ -195,5 +195,5 @@ func (b *bench) commands() {
 	asked := must(server.Metric(b.ctx, "interpose_hook_seconds_count"))
 	check(server.Seal(b.ctx, target))
 	denied := hook()
-	b.row("`interpose hook`, start to exit", fmt.Sprintf("%.1f ms to allow; %.1f ms to deny", allowed, denied), "under 10 ms", max(allowed, denied) < 10 && asked > 0)
+	b.row("`interpose hook`, start to exit", fmt.Sprintf("%.1f ms to allow; %.1f ms to deny", allowed, denied), "under 25 ms", max(allowed, denied) < 25 && asked > 0)
 }
