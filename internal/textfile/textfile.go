@@ -4,14 +4,15 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"os"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxSize is the size in bytes of the largest file that is read.
@@ -49,17 +50,12 @@ func ReadAll(r io.Reader) ([]byte, error) {
 }
 
 // Decode returns data as UTF-8 with no byte order mark and with "\n" for line
-// ends. It refuses other encodings than UTF-8 and UTF-16, which it could only guess.
+// ends. It takes UTF-8, and UTF-16 that starts with a mark. Any other encoding
+// could only be guessed, and is refused.
 func Decode(data []byte) ([]byte, error) {
-	if order := utf16Order(data); order != nil {
-		if len(data)%2 != 0 {
-			return nil, errors.New("UTF-16 text ends in half a character; save it as UTF-8")
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
 	}
 	data = bytes.TrimLeft(data, bom)
 	if bytes.IndexByte(data, '\r') >= 0 {
@@ -68,26 +64,13 @@ func Decode(data []byte) ([]byte, error) {
 	}
 	for n, line := range Lines(data) {
 		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8", n)
+			return nil, fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8, or as UTF-16 with a byte order mark", n)
 		}
 	}
 	return data, nil
 }
 
 const bom = "\ufeff"
-
-// utf16Order recognises UTF-16 by its mark, or by a first character in ASCII.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-		return nil
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		return binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		return binary.BigEndian
-	}
-	return nil
-}
 
 // Lines yields the lines of decoded text that are not blank, trimmed, with their
 // numbers from 1. A mark that joining files left at a line's start is dropped.

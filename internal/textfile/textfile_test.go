@@ -10,12 +10,11 @@ import (
 
 func TestEveryFormReadsLikeTheCleanOne(t *testing.T) {
 	for name, data := range map[string]string{
-		"clean":              "a\né\n",
-		"BOM and CRLF":       "\xef\xbb\xbfa\r\né\r\n",
-		"CR":                 "a\ré\r",
-		"UTF-16LE":           "\xff\xfea\x00\r\x00\n\x00\xe9\x00\n\x00",
-		"UTF-16BE":           "\xfe\xff\x00a\x00\n\x00\xe9\x00\n",
-		"UTF-16 with no BOM": "a\x00\n\x00\xe9\x00\n\x00",
+		"clean":        "a\né\n",
+		"BOM and CRLF": "\xef\xbb\xbfa\r\né\r\n",
+		"CR":           "a\ré\r",
+		"UTF-16LE":     "\xff\xfea\x00\r\x00\n\x00\xe9\x00\n\x00",
+		"UTF-16BE":     "\xfe\xff\x00a\x00\n\x00\xe9\x00\n",
 	} {
 		if got, err := Decode([]byte(data)); string(got) != "a\né\n" {
 			t.Errorf("%s: got %q, %v", name, got, err)
@@ -24,10 +23,19 @@ func TestEveryFormReadsLikeTheCleanOne(t *testing.T) {
 }
 
 func TestOtherEncodingsAreRefusedByFileAndLine(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "latin1.txt")
-	os.WriteFile(path, []byte("ok\n\ncaf\xe9\n"), 0o600)
-	if _, err := Read(path); err == nil || !strings.Contains(err.Error(), "latin1.txt: line 3") {
-		t.Errorf("got %v", err)
+	for name, c := range map[string]struct{ data, line string }{
+		"Latin-1":              {"ok\n\ncaf\xe9\n", "3"},
+		"Latin-1 after a BOM":  {"\xef\xbb\xbfok\ncaf\xe9\n", "2"},
+		"UTF-16LE with no BOM": {"a\x00\n\x00", "1"},
+		"UTF-16BE with no BOM": {"\x00a\x00\n", "1"},
+		"UTF-32":               {"\xff\xfe\x00\x00a\x00\x00\x00", "1"},
+	} {
+		path := filepath.Join(t.TempDir(), "saved.txt")
+		os.WriteFile(path, []byte(c.data), 0o600)
+		want := "saved.txt: line " + c.line + " is not UTF-8 text; save the file as UTF-8"
+		if _, err := Read(path); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }
 
