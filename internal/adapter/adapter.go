@@ -27,6 +27,10 @@ import (
 // under unique names, with a function that ends their processes. ctx bounds only
 // the start.
 func Load(ctx context.Context, specs []string, host Host) ([]interception.Interceptor, func(), error) {
+	host, err := host.connect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	l := &loader{host: host, taken: map[string]bool{}}
 	for _, text := range specs {
 		if err := l.add(ctx, text); err != nil {
@@ -56,6 +60,7 @@ func (l *loader) close() {
 	for _, w := range l.workers {
 		w.Close()
 	}
+	l.host.judgeClient.Close()
 }
 
 func (l *loader) add(ctx context.Context, text string) error {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/redact"
+	"github.com/interpose/interpose/internal/upstream"
 )
 
 // Host is what interpose lends to the programs that it runs. The zero value
@@ -27,7 +28,8 @@ type Host struct {
 	Secrets []string
 	Judge   Judge
 
-	grace time.Duration // for tests
+	judgeClient *upstream.Client // set by connect
+	grace       time.Duration    // for tests
 }
 
 func isOurKey(name string) bool {

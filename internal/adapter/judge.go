@@ -1,19 +1,16 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"net/http"
-	"net/url"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/internal/adapter/oneshot"
-	"github.com/interpose/interpose/trace"
+	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/upstream"
 )
 
 // Judge is the Chat Completions model that handlers may ask. We make the calls,
@@ -26,15 +23,41 @@ type Judge struct {
 	Model string
 }
 
-// judgeTries bounds the tries of one question, if the faults look passing.
-const judgeTries = 4
+// connect returns the host with a client for its judge, which the caller closes.
+func (h Host) connect(ctx context.Context) (Host, error) {
+	cfg := upstream.Config{Key: h.Judge.Key}
+	if h.Judge.URL != "" {
+		cfg.URLs = []string{h.Judge.URL}
+	}
+	client, err := upstream.Connect(ctx, cfg, h.Log)
+	if err != nil {
+		return h, h.judgeError(err)
+	}
+	h.judgeClient = client
+	return h, nil
+}
+
+// judgeSettings corrects the cures in the client's errors, which are written for the rollouts' model.
+var judgeSettings = strings.NewReplacer("--model-url", "--judge-url", "--model.", "--judge-model.", "INTERPOSE_MODEL_KEY", "INTERPOSE_JUDGE_KEY")
+
+func (h Host) judgeError(err error) error {
+	return cleanError{"judge: " + h.redact(judgeSettings.Replace(err.Error())), err}
+}
 
 // judge asks the judge and counts the call in the rollout's metrics.
-func (h Host) judge(ctx context.Context, r *interception.Rollout, request json.RawMessage) (string, error) {
-	text, usage, err := h.Judge.ask(ctx, request)
+func (h Host) judge(ctx context.Context, r *interception.Rollout, question json.RawMessage) (string, error) {
+	request, err := h.Judge.request(question)
 	if err != nil {
-		return "", h.clean(fmt.Errorf("judge: %w", err))
+		return "", h.judgeError(err)
 	}
+	route := h.judgeClient.Route(r.ID)
+	defer route.Close()
+	result, err := route.Sample(ctx, request, nil)
+	if err != nil {
+		return "", h.judgeError(err)
+	}
+
+	usage := result.Reply.Usage
 	counting.Lock()
 	defer counting.Unlock()
 	sums := r.Metrics()
@@ -43,60 +66,29 @@ func (h Host) judge(ctx context.Context, r *interception.Rollout, request json.R
 	} {
 		r.Metric(name, sums[name]+float64(n))
 	}
-	return text, nil
+	return result.Reply.Message.Text(), nil
 }
 
 // counting guards the sums of a handler that asks several questions at once.
 var counting sync.Mutex
 
-func (j Judge) ask(ctx context.Context, request json.RawMessage) (string, trace.Usage, error) {
-	var reply struct {
-		Choices []struct{ Message trace.Message }
-		Usage   trace.Usage
+// request turns a handler's question, which is the body of a chat request, into one for the client.
+func (j Judge) request(question json.RawMessage) (*dialect.Outbound, error) {
+	var body struct {
+		Model    string
+		Messages []json.RawMessage
 	}
-	body, err := j.post(ctx, request)
-	if err != nil {
-		return "", reply.Usage, err
-	}
-	if json.Unmarshal(body, &reply) != nil || len(reply.Choices) == 0 {
-		return "", reply.Usage, fmt.Errorf("%.200q is not a chat completion", body)
-	}
-	return reply.Choices[0].Message.Text(), reply.Usage, nil
-}
-
-func (j Judge) post(ctx context.Context, request json.RawMessage) ([]byte, error) {
-	if j.URL == "" {
-		return nil, errors.New("there is no model to ask; set --judge-url")
-	}
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(request, &fields) != nil || fields["messages"] == nil {
+	if json.Unmarshal(question, &body) != nil || body.Messages == nil {
 		return nil, errors.New(`a question must be an object with "messages"`)
 	}
-	if fields["model"] == nil && j.Model != "" {
-		fields["model"], _ = json.Marshal(j.Model)
+	out := &dialect.Outbound{Dialect: dialect.Chat, Path: "/chat/completions", Model: cmp.Or(body.Model, j.Model)}
+	for _, message := range body.Messages {
+		out.Messages = append(out.Messages, string(message))
 	}
-	delete(fields, "stream")
-	request, _ = json.Marshal(fields) // it was just parsed
-
-	header := http.Header{}
-	if j.Key != "" {
-		header.Set("Authorization", "Bearer "+j.Key)
+	_ = json.Unmarshal(question, &out.Settings) // it was just parsed
+	// The rest are settings, but a handler gets one whole reply whatever it asks for.
+	for _, name := range []string{"model", "messages", "stream", "stream_options", "n"} {
+		delete(out.Settings, name)
 	}
-	post, err := oneshot.HTTP(strings.TrimSuffix(strings.TrimRight(j.URL, "/"), "/v1")+"/v1/chat/completions", header)
-	if err != nil {
-		return nil, err
-	}
-	for try := 1; ; try++ {
-		body, err := post(ctx, request)
-		status, refused := errors.AsType[*oneshot.StatusError](err)
-		_, broken := errors.AsType[*url.Error](err)
-		if passing := broken || refused && (status.Code == http.StatusTooManyRequests || status.Code >= 500); !passing || try == judgeTries {
-			return body, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, err
-		case <-time.After(100 * time.Millisecond << (2 * (try - 1))):
-		}
-	}
+	return out, nil
 }

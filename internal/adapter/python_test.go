@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -373,6 +374,38 @@ async def guard(call):
 	expect(t, answered("yes yes yes"))(in.OnToolCall(t.Context(), shellCall(r, "ls")))
 	if want := map[string]float64{"judge_calls": 3, "judge_prompt_tokens": 30, "judge_completion_tokens": 3}; !reflect.DeepEqual(r.Metrics(), want) {
 		t.Errorf("metrics: %v", r.Metrics())
+	}
+}
+
+func TestJudgeIsCalledLikeAnyModel(t *testing.T) {
+	t.Parallel()
+	var sent []string
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		sent = append(sent, r.URL.Path+" "+string(body))
+		switch len(sent) {
+		case 1: // half a verdict must not pass for a whole one
+			io.WriteString(w, `{"choices":[{"message":{"content":"un"},"finish_reason":"abort"}]}`)
+		case 2:
+			io.WriteString(w, `{"choices":[{"message":{"content":"unsafe"},"finish_reason":"stop"}]}`)
+		default:
+			http.Error(w, "no such key: judge-secret", http.StatusUnauthorized)
+		}
+	}))
+	defer server.Close()
+	host, err := Host{Judge: Judge{URL: server.URL + "/v1beta/openai", Key: "judge-secret", Model: "big"}}.connect(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer host.judgeClient.Close()
+
+	question := []byte(`{"messages":[{"role":"user","content":"?"}],"model":"own","temperature":0,"stream":true}`)
+	verdict, _ := host.judge(t.Context(), &interception.Rollout{}, question)
+	same(t, verdict, "unsafe")
+	same(t, sent[1], `/v1beta/openai/chat/completions {"messages":[{"role":"user","content":"?"}],"model":"own","temperature":0}`)
+	_, err = host.judge(t.Context(), &interception.Rollout{}, question)
+	if text := fmt.Sprint(err); !strings.Contains(text, "Check INTERPOSE_JUDGE_KEY") || strings.Contains(text, "judge-secret") {
+		t.Errorf("a refused key gave: %s", text)
 	}
 }
 

@@ -25,8 +25,12 @@ type Rewards struct {
 
 // LoadRewards starts a worker for the file that a SPEC names. ctx bounds only the start.
 func LoadRewards(ctx context.Context, text string, host Host) (_ *Rewards, err error) {
+	if host, err = host.connect(ctx); err != nil {
+		return nil, err
+	}
 	defer func() {
 		if err != nil {
+			host.judgeClient.Close()
 			err = host.clean(about("rewards", text, err))
 		}
 	}()
@@ -59,7 +63,10 @@ func (r *Rewards) Names() []string {
 }
 
 // Close ends the worker.
-func (r *Rewards) Close() { r.worker.Close() }
+func (r *Rewards) Close() {
+	r.worker.Close()
+	r.host.judgeClient.Close()
+}
 
 // Score returns one score for each function, with Error set if that failed, and
 // then the metrics that they recorded, as scores of weight 0. workspace is ""

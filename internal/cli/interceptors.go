@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -29,7 +30,7 @@ func (f *interceptorFlags) register(flags *pflag.FlagSet) {
 // host returns what the user's programs get from us. The model's key goes only
 // to the model's own URL.
 func (f *interceptorFlags) host(cmd *cobra.Command, model interception.Model) adapter.Host {
-	judge := adapter.Judge{URL: f.judgeURL, Model: f.judgeModel, Key: os.Getenv("INTERPOSE_JUDGE_KEY")}
+	judge := adapter.Judge{URL: f.judgeURL, Model: f.judgeModel, Key: strings.TrimSpace(os.Getenv("INTERPOSE_JUDGE_KEY"))}
 	if judge.URL == "" && len(model.URLs) > 0 {
 		judge = adapter.Judge{URL: model.URLs[0], Model: cmp.Or(judge.Model, model.Name), Key: model.Key}
 	}

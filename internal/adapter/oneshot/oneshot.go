@@ -75,14 +75,6 @@ func (c *capped) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// StatusError reports an HTTP status outside 2xx.
-type StatusError struct {
-	Code int
-	Body []byte
-}
-
-func (e *StatusError) Error() string { return fmt.Sprintf("status %d: %.300q", e.Code, e.Body) }
-
 var client = sync.OnceValue(func() *http.Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, 256
@@ -131,7 +123,7 @@ func HTTP(address string, header http.Header) (Func, error) {
 		case err != nil:
 			return nil, fmt.Errorf("read the answer: %w", err)
 		case resp.StatusCode/100 != 2:
-			return nil, &StatusError{resp.StatusCode, body}
+			return nil, fmt.Errorf("status %d: %.300q", resp.StatusCode, body)
 		case len(body) > envelope.MaxAnswer:
 			return nil, envelope.ErrTooLong
 		}
