@@ -40,6 +40,21 @@ func TestAnOlderFormatIsReadWithoutAChange(t *testing.T) {
 	}
 }
 
+func TestTheLogOfAKilledOlderReleaseIsReadAndLeftAlone(t *testing.T) {
+	live, path := formatOne(t), filepath.Join(t.TempDir(), "killed")
+	must(plainClient(t, live).Exec(`INSERT INTO runs (id, started) VALUES ('only in the log', 0)`))
+	for _, suffix := range []string{"", "-wal"} {
+		check(t, os.WriteFile(path+suffix, must(os.ReadFile(live+suffix)), 0o666))
+	}
+	before := must(os.ReadFile(path))
+	store := open(t, path, storage.Options{ReadOnly: true})
+	must(store.Run("only in the log"))
+	check(t, store.Close())
+	if !bytes.Equal(before, must(os.ReadFile(path))) {
+		t.Error("the file was changed")
+	}
+}
+
 func TestARolloutKeepsItsFormatAndDigest(t *testing.T) {
 	path := formatOne(t)
 	reader := open(t, path, storage.Options{ReadOnly: true})

@@ -98,16 +98,7 @@ func (s *Store) open(path string, opts Options) (err error) {
 			return err
 		}
 	}
-	// With mode=ro SQLite would leave its -wal and -shm files behind. In a
-	// folder where it cannot make them, it can only read without locks.
-	mode := "mode=rw&"
-	if !s.hasLog() && !canWrite(filepath.Dir(s.path)) {
-		mode = "immutable=1&"
-		if s.frozen, err = os.Stat(s.path); err != nil {
-			return err
-		}
-	}
-	if s.reads, err = openReaders(s.path, mode+busy); err != nil {
+	if err := s.openReaders(busy); err != nil {
 		return err
 	}
 	if opts.ReadOnly {
@@ -116,34 +107,53 @@ func (s *Store) open(path string, opts Options) (err error) {
 	return s.recoverDead()
 }
 
-// openReaders returns connections that cannot write, and that see the current
-// format whichever the file has.
-func openReaders(path, params string) (*sql.DB, error) {
-	const readOnly = "PRAGMA query_only = true"
-	db, err := connect(path, params, readOnly)
-	if err != nil {
-		return nil, err
-	}
-	format, err := schemaVersion(db)
-	if err := errors.Join(err, db.Close()); err != nil {
-		return nil, err
-	}
-	if format == 0 {
-		return nil, errors.New("the file is empty: nothing has been recorded in it")
-	}
-	setup := ""
-	if format < len(migrations) {
-		if setup, err = standIns(format); err != nil {
-			return nil, err
+// openReaders makes the connections that cannot write. They see the current
+// format, whichever the file has.
+func (s *Store) openReaders(params string) (err error) {
+	// Where there is no log, mode=ro would leave -wal and -shm files behind. In a
+	// folder where SQLite cannot make them, it can only read without locks.
+	mode := "mode=rw&"
+	switch {
+	case s.hasLog():
+		mode = "mode=ro&"
+	case !canWrite(filepath.Dir(s.path)):
+		mode = "immutable=1&"
+		if s.frozen, err = os.Stat(s.path); err != nil {
+			return err
 		}
 	}
-	if db, err = connect(path, params, setup, readOnly); err != nil {
-		return nil, err
+	format, err := formatOf(s.path, mode+params)
+	if err != nil {
+		return err
+	}
+
+	setup := ""
+	switch {
+	case format == 0:
+		return errors.New("the file is empty: nothing has been recorded in it")
+	case format < len(migrations):
+		if setup, err = standIns(format); err != nil {
+			return err
+		}
+	case s.frozen == nil:
+		mode = "mode=rw&" // so that the last to close the store moves the log into it
+	}
+	if s.reads, err = connect(s.path, mode+params, setup, "PRAGMA query_only = true"); err != nil {
+		return err
 	}
 	readers := max(8, runtime.GOMAXPROCS(0))
-	db.SetMaxOpenConns(readers)
-	db.SetMaxIdleConns(readers)
-	return db, db.Ping()
+	s.reads.SetMaxOpenConns(readers)
+	s.reads.SetMaxIdleConns(readers)
+	return s.reads.Ping()
+}
+
+func formatOf(path, params string) (int, error) {
+	db, err := connect(path, params)
+	if err != nil {
+		return 0, err
+	}
+	defer db.Close()
+	return schemaVersion(db)
 }
 
 // canWrite is a variable because tests may run as root, who can write anywhere.
