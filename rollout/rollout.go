@@ -22,7 +22,7 @@ import (
 // attempt is one rollout from start to score.
 func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	harness := r.harness(job)
-	site := &site{Runner: r, id: uuid.NewString(), task: job.Task.spec, toKeep: r.cfg.Keep != ""}
+	site := &site{Runner: r, id: uuid.NewString(), task: job.Task.spec, hidden: job.Hidden, toKeep: r.cfg.Keep != ""}
 	defer site.clear()
 
 	// The set-up comes before the session, so that it uses none of the agent's

@@ -105,6 +105,8 @@ type Job struct {
 	Options interception.Options
 	// Harness, if not nil, is used in place of the Runner's.
 	Harness harnesses.Harness
+	// Hidden adds to [Sandbox.Hidden] for this job, as for the file that its task is from.
+	Hidden []string
 }
 
 // Result is the outcome of the job at Index: what [Runner.Run] returned for it.

@@ -18,6 +18,8 @@ type site struct {
 	*Runner
 	id   string
 	task *tasks.Task
+	// hidden is the job's own list.
+	hidden []string
 
 	// Paths differ between rollouts by the ID alone, which a replay relies on.
 	scratch   *workspace.Scratch
@@ -89,9 +91,10 @@ func (s *site) path(name string) string { return filepath.Join(s.scratch.Dir, na
 
 // spec describes a sandbox for the task.
 func (s *site) spec() sandbox.Spec {
-	spec := sandbox.Spec{Workspace: s.workspace, Workdir: s.task.Workdir, Machine: s.task.Machine}
+	spec := sandbox.Spec{Workspace: s.workspace, Workdir: s.task.Workdir, Machine: s.task.Machine, Hidden: s.hidden}
 	if h := s.task.Harbor; h != nil {
-		spec.Hidden, spec.Offline = []string{h.Dir}, h.Online != nil && !*h.Online
+		spec.Hidden = append(slices.Clip(s.hidden), h.Dir)
+		spec.Offline = h.Online != nil && !*h.Online
 		spec.Shared = map[string]string{harborTests: s.path("tests"), harborRewards: s.path("verifier")}
 	}
 	return spec

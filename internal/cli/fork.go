@@ -11,9 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/transcript"
-	"github.com/interpose/interpose/rollout"
-	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -21,8 +20,7 @@ func forkCommands() []*cobra.Command { return []*cobra.Command{replayCommand(), 
 
 // forkFlags are the flags of the commands that start from a recorded rollout.
 type forkFlags struct {
-	server serverFlags
-	runner runnerFlags
+	hostFlags
 
 	turn, n int
 	json    bool
@@ -72,44 +70,50 @@ not given, the model and the interceptors among them, are those of the recorded 
 }
 
 func (f *forkFlags) fork(cmd *cobra.Command, args []string) error {
-	recorded, err := recall(cmd, args[0], "rollouts")
+	if f.n < 1 {
+		return usagef("-n must be at least 1")
+	}
+	spec := f.spec(cmd)
+	parent, err := recall(cmd, args[0])
 	if err != nil {
 		return err
 	}
-	switch turns := len(recorded.Replies()); {
-	case f.turn < 0 || f.turn > turns:
-		return usagef("--turn must be from 0 to %d, the number of turns that rollout %.8s has", turns, recorded.ID)
-	case f.n < 1 || f.n > maxRollouts:
-		return usagef("-n must be from 1 to %d", maxRollouts)
+	if err := spec.Fork(parent, f.turn); err != nil {
+		return err
 	}
 	if err := requireModel(cmd); err != nil {
 		return err
 	}
 	log, once := logger(cmd), new(sync.Once)
-	if replies := recorded.Replies(); f.turn > 0 && f.turn == len(replies) && recorded.Status == trace.Completed {
+	if f.turn > 0 && f.turn == len(parent.Replies()) && parent.Status == trace.Completed {
 		log.Warn().Msgf("the rollout ended with turn %d, so a fork after it may sample nothing; --turn %d samples that turn again", f.turn, f.turn-1)
 	}
-	_, err = f.play(cmd, &interception.Replay{Trace: recorded, Turns: f.turn, Live: true, OnDifference: func(d interception.Difference) {
+	spec.Replay.OnDifference = func(d interception.Difference) {
 		once.Do(func() {
 			log.Warn().Msgf("a result of turn %d came out differently, so the workspace may differ from what the model is shown; see interpose replay%s %.8s",
-				d.Turn, dbOption(cmd), recorded.ID)
+				d.Turn, dbOption(cmd), parent.ID)
 		})
-	}})
-	return err
+	}
+	return f.execute(cmd, spec, &report{json: f.json, passReward: defaultPassReward})
 }
 
 func (f *forkFlags) replay(cmd *cobra.Command, args []string) error {
-	recorded, err := recall(cmd, args[0], "model-url", "model-script", "engine", "splice")
+	spec := f.spec(cmd)
+	parent, err := recall(cmd, args[0], "model-url", "model-script", "engine", "splice")
 	if err != nil {
 		return err
 	}
+	spec.ReplayOf(parent)
 	var mu sync.Mutex
 	var differences []interception.Difference
-	run, err := f.play(cmd, &interception.Replay{Trace: recorded, Turns: len(recorded.Replies()), OnDifference: func(d interception.Difference) {
+	spec.Replay.OnDifference = func(d interception.Difference) {
 		mu.Lock()
 		defer mu.Unlock()
 		differences = append(differences, d)
-	}})
+	}
+	rep := &report{json: f.json, passReward: defaultPassReward}
+	err = f.execute(cmd, spec, rep)
+
 	out := cmd.OutOrStdout()
 	if f.json {
 		out = cmd.ErrOrStderr()
@@ -121,36 +125,13 @@ func (f *forkFlags) replay(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	return confirmResults(cmd, out, recorded, run)
-}
-
-// confirmResults reports on a replay that found no difference. That says little
-// if it was cut short, or had nothing to compare.
-func confirmResults(cmd *cobra.Command, out io.Writer, recorded *trace.Trace, run string) error {
-	store, err := readStore(cmd)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-	missing := realResults(recorded)
-	total := len(missing)
-	for summary, err := range store.List(storage.Filter{Run: run}) {
-		if err != nil {
-			return err
-		}
-		replayed, err := store.Trace(summary.ID)
-		if err != nil {
-			return err
-		}
-		for id := range realResults(replayed) {
-			delete(missing, id)
-		}
-	}
+	// No difference says little if the replay was cut short, or had nothing to compare.
+	total, missing := run.CountResults(parent.Trace), rep.last.MissingResults
 	switch {
 	case total == 0:
 		fmt.Fprintln(out, "No tool returned a result in the record, so there was nothing to compare.")
-	case len(missing) > 0:
-		fmt.Fprintf(out, "The replay gave only %d of the record's %s. None of those differed.\n", total-len(missing), transcript.Count(total, "result"))
+	case missing > 0:
+		fmt.Fprintf(out, "The replay gave only %d of the record's %s. None of those differed.\n", total-missing, transcript.Count(total, "result"))
 		return exitCode(1)
 	default:
 		fmt.Fprintf(out, "Every result was as recorded (%d compared).\n", total)
@@ -158,22 +139,16 @@ func confirmResults(cmd *cobra.Command, out io.Writer, recorded *trace.Trace, ru
 	return nil
 }
 
-// realResults returns the IDs of the calls that ran and whose results are in the graph.
-func realResults(t *trace.Trace) map[string]bool {
-	ran, results := map[string]bool{}, map[string]bool{}
-	for _, call := range t.ToolCalls {
-		ran[call.ID] = call.Outcome == trace.Executed
-	}
-	for _, n := range t.Nodes {
-		if id := n.Message.ToolCallID; ran[id] && n.Branch != trace.Abandoned {
-			results[id] = true
-		}
-	}
-	return results
+// spec returns what the flags choose. A top-level key of the settings file is a
+// default for all runs, so the parent's own sampling and limits go before it.
+func (f *forkFlags) spec(cmd *cobra.Command) run.Spec {
+	spec := f.server.spec(func(name string) bool { return givenToCommand(cmd.Flag(name)) })
+	spec.N = f.n
+	return spec
 }
 
-// recall reads a stored rollout, and takes over the settings of its run but for skip.
-func recall(cmd *cobra.Command, prefix string, skip ...string) (*trace.Trace, error) {
+// recall reads a stored rollout, and gives cmd the flags of its run but for skip.
+func recall(cmd *cobra.Command, prefix string, skip ...string) (*run.Parent, error) {
 	store, err := readStore(cmd)
 	if err != nil {
 		return nil, err
@@ -183,61 +158,25 @@ func recall(cmd *cobra.Command, prefix string, skip ...string) (*trace.Trace, er
 	if err != nil {
 		return nil, err
 	}
-	recorded, err := store.Trace(ids[0])
+	parent, err := run.ReadParent(store, ids[0])
 	if err != nil {
 		return nil, err
 	}
-	switch {
-	case !recorded.Sealed:
-		return nil, usagef("rollout %.8s is still open; wait until it is sealed", recorded.ID)
-	case recorded.Harness == "" && !cmd.Flag("harness").Changed:
-		return nil, usagef("interpose did not start the agent of rollout %.8s; say how to with --harness, or fork it through the control API", recorded.ID)
+	if parent.Harness == "" && !cmd.Flag("harness").Changed {
+		return nil, usagef("interpose did not start the agent of rollout %.8s; say how to with --harness, or fork it through the control API", parent.ID)
 	}
-	// What the rollout itself records goes before its run's settings.
-	for name, value := range map[string]string{"harness": recorded.Harness, "model": recorded.Model} {
-		otherModel := name == "model" && (cmd.Flag("model-url").Changed || cmd.Flag("model-script").Changed)
-		if otherModel {
-			skip = append(skip, name)
-		} else if value != "" && !cmd.Flag(name).Changed {
+	// What the rollout itself records goes before its run's flags.
+	own := map[string]string{"harness": parent.Harness, "model": parent.Model}
+	if cmd.Flag("model-url").Changed || cmd.Flag("model-script").Changed {
+		delete(own, "model")
+		skip = append(skip, "model")
+	}
+	for name, value := range own {
+		if value != "" && !cmd.Flag(name).Changed {
 			_ = cmd.Flags().Set(name, value) // a string takes any
 		}
 	}
-	if recorded.Run != "" {
-		if _, err := restoreRun(cmd, store, recorded.Run, skip...); !errors.Is(err, storage.ErrNotFound) {
-			return recorded, err
-		}
-	}
-	return recorded, nil
-}
-
-// play runs the replay n times, as a run of its own, and returns that run's ID.
-func (f *forkFlags) play(cmd *cobra.Command, replay *interception.Replay) (run string, err error) {
-	shareTerminal(cmd)
-	task, err := rollout.ParseTask(replay.Trace.Task)
-	if err != nil {
-		return "", usagef("the task of rollout %.8s cannot be run: %w", replay.Trace.ID, err)
-	}
-	host, err := f.server.open(cmd)
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = errors.Join(err, host.close()) }()
-	runner, closeRunner, err := f.runner.runner(cmd, host.store, host.server)
-	if err != nil {
-		return "", err
-	}
-	defer closeRunner()
-
-	job := rollout.Job{Task: task, Options: host.options}
-	job.Options.Replay, job.Options.TaskID = replay, replay.Trace.TaskID
-	if err := runner.Validate(job); err != nil {
-		return "", usageError{err}
-	}
-	if job.Options.Run, err = recordRun(cmd, host.store, ""); err != nil {
-		return "", err
-	}
-	job.Options.Group = job.Options.Run + "/" + job.Options.TaskID
-	return job.Options.Run, newReport(cmd, f.n, f.json).follow(cmd.Context(), runner, slices.Repeat([]rollout.Job{job}, f.n))
+	return parent, restoreFlags(cmd, store, parent.Record, skip...)
 }
 
 // printDifference shows the two results from the first line in which they differ.

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/interpose/interpose/internal/run"
 )
 
 // Main runs the command line and returns the exit code: 0, 1 if the work
@@ -35,7 +37,9 @@ func Main(args []string) int {
 	if !started {
 		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
 	}
-	if _, ok := errors.AsType[usageError](err); ok || !started {
+	_, misused := errors.AsType[usageError](err)
+	_, refused := errors.AsType[*run.Refusal](err)
+	if misused || refused || !started {
 		return 2
 	}
 	return 1

@@ -1,29 +1,24 @@
 package cli
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net/url"
-	"os"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/rollout"
-	"github.com/interpose/interpose/storage"
-	"github.com/interpose/interpose/trace"
 )
 
-func runCommands() []*cobra.Command { return []*cobra.Command{runCommand(), scoreCommand()} }
+func runCommands() []*cobra.Command {
+	return []*cobra.Command{runCommand(), scoreCommand(), readTasksCommand()}
+}
 
 // runFlags are the flags of "interpose run".
 type runFlags struct {
-	server serverFlags
-	runner runnerFlags
+	hostFlags
 
 	prompt, system, check, promptField, resume string
 	n, stopAfter                               int
@@ -68,82 +63,60 @@ the run was stopped; and 2 for a mistake in the flags or the tasks.`,
 	return cmd
 }
 
-func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
-	shareTerminal(cmd)
-	var runID, tasksPath string
-	if len(args) > 0 {
-		tasksPath = args[0]
-	}
-	if f.resume != "" {
-		if runID, tasksPath, err = f.reopen(cmd, tasksPath); err != nil {
-			return err
-		}
-	}
-	list, err := f.tasks(tasksPath)
+func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	spec, err := f.spec(cmd, cmp.Or(args...))
 	if err != nil {
-		return usageError{err}
-	}
-	if f.n < 1 || f.n > maxRollouts/len(list) {
-		return usagef("-n must be at least 1, and a run can have at most %d rollouts", maxRollouts)
+		return err
 	}
 	if err := requireModel(cmd); err != nil {
 		return err
 	}
-
-	host, err := f.server.open(cmd)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, host.close()) }()
-	runner, closeRunner, err := f.runner.runner(cmd, host.store, host.server, tasksPath)
-	if err != nil {
-		return err
-	}
-	defer closeRunner()
-	for _, task := range list {
-		if err := runner.Validate(rollout.Job{Task: task, Options: host.options}); err != nil {
-			return usageError{err}
-		}
-	}
-	if runID == "" {
-		if runID, err = recordRun(cmd, host.store, tasksPath); err != nil {
-			return err
-		}
-	}
-	release, err := claimRun(host.store, runID)
-	if err != nil {
-		return err
-	}
-	defer release()
-
-	options := host.options
-	options.Run = runID
-	jobs, finished, err := f.plan(host.store, list, options)
-	if err != nil {
-		return err
-	}
-	rep := newReport(cmd, len(jobs)+len(finished), f.json)
-	rep.run, rep.stopAfter, rep.passReward = runID, f.stopAfter, f.passReward
-	for _, summary := range finished {
-		rep.tally.add(summary)
-	}
-	return rep.follow(cmd.Context(), runner, jobs)
+	return f.execute(cmd, spec, &report{json: f.json, passReward: f.passReward, resumable: true})
 }
 
-// maxRollouts keeps a slip of the finger from filling the memory with jobs.
-const maxRollouts = 2_000_000
-
-func (f *runFlags) tasks(path string) ([]*rollout.Task, error) {
-	switch {
-	case path == "" && f.prompt == "":
-		return nil, errors.New("there is nothing to run: give a task file, or --prompt TEXT")
-	case path != "" && f.prompt+f.system+f.check != "":
-		return nil, errors.New("--prompt, --system and --check describe one task, in place of a task file: give one or the other")
-	case path != "" && !exists(path):
-		return nil, fmt.Errorf("there is no task file %q; to run one task from its text, use --prompt TEXT", path)
-	case path != "":
-		return rollout.LoadTasks(path, f.promptField)
+// spec describes the run that the flags ask for, with its tasks read.
+func (f *runFlags) spec(cmd *cobra.Command, taskFile string) (run.Spec, error) {
+	if f.n < 1 {
+		return run.Spec{}, usagef("-n must be at least 1")
 	}
+	// "--resume ID" reaches us as a bare flag and an argument.
+	if f.resume == latestRun && taskFile != "" && !exists(taskFile) {
+		f.resume, taskFile = taskFile, ""
+	}
+	spec := f.server.spec(cmd.Flags().Changed)
+	spec.TaskFile = taskFile
+	if cmd.Flags().Changed("rollouts") {
+		spec.N = f.n
+	}
+	if cmd.Flags().Changed("prompt-field") {
+		spec.PromptField = f.promptField
+	}
+	if cmd.Flags().Changed("stop-after") {
+		spec.StopAfter = &f.stopAfter
+	}
+	if f.resume != "" {
+		if err := f.reopen(cmd, &spec); err != nil {
+			return spec, err
+		}
+	}
+
+	switch path := spec.TaskFile; {
+	case path == "" && f.prompt == "":
+		return spec, usagef("there is nothing to run: give a task file, or --prompt TEXT")
+	case path == "":
+		task, err := f.promptTask()
+		spec.Tasks = []*rollout.Task{task}
+		return spec, err
+	case f.prompt+f.system+f.check != "":
+		return spec, usagef("--prompt, --system and --check describe one task, in place of a task file: give one or the other")
+	case !exists(path):
+		return spec, usagef("there is no task file %q; to run one task from its text, use --prompt TEXT", path)
+	}
+	err := spec.LoadTasks()
+	return spec, err
+}
+
+func (f *runFlags) promptTask() (*rollout.Task, error) {
 	object, _ := json.Marshal(struct {
 		ID     string `json:"id"`
 		Prompt string `json:"prompt"`
@@ -151,90 +124,48 @@ func (f *runFlags) tasks(path string) ([]*rollout.Task, error) {
 		Check  string `json:"check,omitempty"`
 	}{"prompt", f.prompt, f.system, f.check})
 	task, err := rollout.ParseTask(object)
-	return []*rollout.Task{task}, err
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return task, nil
 }
 
-// reopen finds the run to resume, and takes over its settings.
-func (f *runFlags) reopen(cmd *cobra.Command, arg string) (id, tasksPath string, err error) {
-	// "--resume ID" reaches us as a bare flag and an argument.
-	if f.resume == latestRun && arg != "" && !exists(arg) {
-		f.resume, arg = arg, ""
-	}
+// reopen finds the run to resume. It makes spec finish that run, and gives cmd its flags.
+func (f *runFlags) reopen(cmd *cobra.Command, spec *run.Spec) error {
 	store, err := readStore(cmd)
 	if err != nil {
-		return "", "", err
+		return err
 	}
 	defer store.Close()
-	if id, err = resolveRun(store, f.resume); err != nil {
-		return "", "", err
-	}
-	settings, err := restoreRun(cmd, store, id)
+	name, err := resolveRun(store, f.resume)
 	if err != nil {
-		return "", "", err
+		return err
 	}
-	if settings.Command != cmd.Name() {
-		return "", "", usagef("run %s was started by 'interpose %s', and cannot be resumed; 'interpose ls --runs' lists the others", id, settings.Command)
-	}
-	if tasksPath = arg; arg == "" {
-		tasksPath = settings.Tasks
-	}
-	return id, tasksPath, nil
-}
-
-// claimRun keeps other processes from resuming a run until release is called, or
-// this one dies. Open rollouts would not tell: there is none during a setup or a check.
-func claimRun(store *storage.Store, id string) (release func(), err error) {
-	lock, err := os.OpenFile(store.Path()+"-run-"+url.PathEscape(id), os.O_RDWR|os.O_CREATE, 0o666)
+	record, err := run.ReadRecord(store, name)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		lock.Close()
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, usagef("run %s is still going in another process", id)
-		}
-		return nil, fmt.Errorf("lock %s: %w", lock.Name(), err)
+	if err := spec.Resume(name, record); err != nil {
+		return err
 	}
-	return func() {
-		os.Remove(lock.Name())
-		lock.Close()
-	}, nil
+	if record.Command != cmd.Name() && record.Tasks == "" {
+		return usagef("run %s was started by 'interpose %s' without a task file, and cannot be resumed here; 'interpose ls --runs' lists the others", name, record.Command)
+	}
+	return restoreFlags(cmd, store, record)
 }
 
-// plan returns the jobs that give each task its n rollouts, and the earlier
-// rollouts that count toward those. The store must be open for writing, which
-// seals what a dead process left: a rollout that had already ended counts too.
-func (f *runFlags) plan(store *storage.Store, list []*rollout.Task, options interception.Options) (jobs []rollout.Job, finished []trace.Summary, err error) {
-	byTask := map[string][]trace.Summary{}
-	for summary, err := range store.List(storage.Filter{Run: options.Run}) {
-		if err != nil {
-			return nil, nil, err
-		}
-		if f.finished(summary) {
-			byTask[summary.TaskID] = append(byTask[summary.TaskID], summary)
-		}
+// readTasksCommand is how the Python client reads a task file: its server may be on another machine.
+func readTasksCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "read-tasks TASKS [PROMPT_FIELD]",
+		Short:  "Print each task of a file or folder as a line of JSON",
+		Hidden: true,
+		Args:   cobra.RangeArgs(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return tasks.Read(args[0], cmp.Or(args[1:]...), func(task *tasks.Task) error {
+				_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\n", task.JSON)
+				return err
+			})
+		},
 	}
-	for _, task := range list {
-		done := byTask[task.ID()]
-		if len(done) > 0 && !bytes.Equal(done[0].Task, task.JSON()) {
-			return nil, nil, usagef("task %q has changed since it ran, so its group would mix two tasks: undo that, or start a new run", task.ID())
-		}
-		finished = append(finished, done[:min(f.n, len(done))]...)
-		options.Group = options.Run + "/" + task.ID()
-		for range f.n - len(done) {
-			jobs = append(jobs, rollout.Job{Task: task, Options: options})
-		}
-	}
-	return jobs, finished, nil
-}
-
-// finished reports whether a stored rollout stands, or has to be run again.
-func (f *runFlags) finished(s trace.Summary) bool {
-	if !s.Sealed || s.Status == trace.Interrupted || rollout.Retryable(s.Ending) {
-		return false
-	}
-	// The run may have been stopped between the seal and the scores.
-	task, err := tasks.Parse(s.Task)
-	scored := len(f.runner.scoring.specs) > 0 || err == nil && (task.Check != "" || task.Harbor != nil)
-	return !scored || s.Status == trace.Failed || s.Reward != nil || len(s.Scores)+len(s.ScoreErrors) > 0
 }

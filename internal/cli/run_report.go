@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
@@ -12,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/transcript"
-	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -24,27 +23,30 @@ const (
 	fewRollouts = 40
 )
 
-// report tells how a set of rollouts is going, and how it went.
+// report tells how a run is going, and how it went.
 type report struct {
-	cmd                *cobra.Command
-	total, concurrency int
-	json               bool
-	tally              tally
-	// run is the ID to resume by, if the rollouts can be resumed.
-	run        string
-	stopAfter  int
+	json       bool
 	passReward float64
+	// resumable is set for a run that --resume can finish.
+	resumable bool
+
+	cmd                *cobra.Command
+	run                string // its ID, if it is resumable
+	total, concurrency int
+	tally              tally
+	last               run.Result
 }
 
-func newReport(cmd *cobra.Command, total int, asJSON bool) *report {
-	concurrency, _ := cmd.Flags().GetInt("concurrency") // every command that runs rollouts has it
-	return &report{cmd: cmd, total: total, concurrency: concurrency, json: asJSON, stopAfter: defaultStopAfter, passReward: defaultPassReward}
-}
-
-// follow runs the jobs and reports on them. Its error sets the exit code.
-func (r *report) follow(ctx context.Context, runner *rollout.Runner, jobs []rollout.Job) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
+// follow runs the plan and reports on it. Its error sets the exit code.
+func (r *report) follow(cmd *cobra.Command, plan *run.Plan) error {
+	r.cmd, r.total = cmd, plan.Total
+	r.concurrency, _ = cmd.Flags().GetInt("concurrency") // every command that runs rollouts has it
+	if r.resumable {
+		r.run = plan.Name
+	}
+	for _, result := range plan.Finished {
+		r.tally.add(result.Summary)
+	}
 	started, before := time.Now(), r.tally
 	var mu sync.Mutex // guards the tally
 	endBar := showBar(r.cmd, r.total, func() (int, string) {
@@ -52,25 +54,13 @@ func (r *report) follow(ctx context.Context, runner *rollout.Runner, jobs []roll
 		defer mu.Unlock()
 		return r.tally.count, r.progress(time.Since(started), before)
 	})
-
-	streaks := newStreaks(jobs, r.stopAfter)
-	var unrecorded error
-	for result := range runner.RunAll(ctx, jobs) {
-		if result.Err != nil {
-			unrecorded = cmp.Or(unrecorded, fmt.Errorf("a rollout could not be recorded: %w", result.Err))
-			stop(unrecorded)
-			continue
-		}
+	stopped := plan.Run(cmd.Context(), func(result run.Result) error {
 		mu.Lock()
 		r.tally.add(result.Summary)
 		mu.Unlock()
-		if err := r.line(result.Summary); err != nil {
-			stop(err)
-		}
-		if n := streaks.add(result); n > 0 && r.tally.count < r.total {
-			stop(fmt.Errorf("stopped early, because %d rollouts in a row failed in the same way: %s", n, oneLine(trouble(result.Summary), 2000)))
-		}
-	}
+		r.last = result
+		return r.line(result.Summary)
+	})
 	endBar()
 	r.warnOfIdleWeights()
 
@@ -79,12 +69,12 @@ func (r *report) follow(ctx context.Context, runner *rollout.Runner, jobs []roll
 		out = r.cmd.ErrOrStderr()
 	}
 	r.summary(out, time.Since(started))
-	if ctx.Err() != nil && r.run != "" {
+	if stopped != nil && r.resumable {
 		fmt.Fprintf(r.cmd.ErrOrStderr(), "To finish the run: interpose run%s --resume=%.8s\n", dbOption(r.cmd), r.run)
 	}
 	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
+	case stopped != nil:
+		return stopped
 	case r.tally.statuses[trace.Failed] > 0:
 		return exitCode(1)
 	}
@@ -125,7 +115,7 @@ type resultLine struct {
 func printResult(cmd *cobra.Command, s trace.Summary) error {
 	line := resultLine{s.ID, s.TaskID, s.Status, s.Cause, s.Reason, s.Reward, s.Turns, s.Scores, s.ScoreErrors, s.Run, s.Group, ""}
 	if kept := filepath.Join(keptWorkspaces(dbPath(cmd)), s.ID); exists(kept) {
-		line.Workspace = absolute(kept)
+		line.Workspace = run.Absolute(kept)
 	}
 	return json.NewEncoder(cmd.OutOrStdout()).Encode(line)
 }
@@ -133,7 +123,7 @@ func printResult(cmd *cobra.Command, s trace.Summary) error {
 // line reports one rollout.
 func (r *report) line(s trace.Summary) error {
 	screen, onTerminal := r.cmd.ErrOrStderr().(*terminal)
-	if !onTerminal || r.total <= fewRollouts || trouble(s) != "" {
+	if !onTerminal || r.total <= fewRollouts || run.Trouble(s) != "" {
 		fmt.Fprintf(r.cmd.ErrOrStderr(), "[%d/%d] %s\n", r.tally.count, r.total, describe(s))
 	}
 	if !r.json {
@@ -152,7 +142,7 @@ func describe(s trace.Summary) string {
 		reward = fmt.Sprintf("%.4g", *s.Reward)
 	}
 	line := fmt.Sprintf("%.8s  %-16s  %-11s  reward %-5s %s", s.ID, oneLine(s.TaskID, 40), s.Status, reward, transcript.Count(s.Turns, "turn"))
-	if why := cmp.Or(trouble(s), s.Reason); why != "" {
+	if why := cmp.Or(run.Trouble(s), s.Reason); why != "" {
 		line += "  " + oneLine(why, 400)
 	}
 	return line

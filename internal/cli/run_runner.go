@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/internal/adapter"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/storage"
@@ -43,12 +41,12 @@ func (f *runnerFlags) register(flags *pflag.FlagSet) {
 }
 
 // runner returns the Runner, and a function to call when done with it. Its
-// sandbox hides the files that cmd's flags name, and those in alsoHide.
-func (f *runnerFlags) runner(cmd *cobra.Command, store *storage.Store, server *interception.Server, alsoHide ...string) (*rollout.Runner, func(), error) {
+// sandbox hides the files that cmd's flags name.
+func (f *runnerFlags) runner(cmd *cobra.Command, store *storage.Store, server *interception.Server) (*rollout.Runner, func(), error) {
 	if f.retries < 0 || f.setupTimeout <= 0 {
 		return nil, nil, usagef("--retries cannot be negative, and --setup-timeout must be above 0")
 	}
-	cfg := rollout.Config{Server: server, Store: store, Workspace: f.workspace, Retries: f.retries, SetupTimeout: f.setupTimeout}
+	cfg := rollout.Config{Server: server, Store: store, Workspace: f.workspace, Retries: f.retries, SetupTimeout: f.setupTimeout, Timeout: defaultAgentTimeout}
 	var err error
 	if cfg.Harness, err = f.harness(cmd); err != nil {
 		return nil, nil, err
@@ -65,10 +63,7 @@ func (f *runnerFlags) runner(cmd *cobra.Command, store *storage.Store, server *i
 			cfg.FaultReward = &reward
 		}
 	}
-	if !cmd.Flags().Changed("timeout") {
-		cfg.Timeout = defaultAgentTimeout
-	}
-	return f.scoring.runner(cmd, cfg, alsoHide...)
+	return f.scoring.runner(cmd, cfg)
 }
 
 // keptWorkspaces is where --keep puts the workspaces of a store's rollouts.
@@ -98,13 +93,13 @@ func (f *scoringFlags) register(flags *pflag.FlagSet) {
 }
 
 // runner completes cfg from the flags and returns its Runner.
-func (f *scoringFlags) runner(cmd *cobra.Command, cfg rollout.Config, alsoHide ...string) (_ *rollout.Runner, _ func(), err error) {
+func (f *scoringFlags) runner(cmd *cobra.Command, cfg rollout.Config) (_ *rollout.Runner, _ func(), err error) {
 	if f.concurrency < 1 || f.timeout <= 0 {
 		return nil, nil, usagef("--concurrency and --score-timeout must be above 0")
 	}
 	cfg.Concurrency, cfg.ScoreTimeout, cfg.Logger = f.concurrency, f.timeout, logger(cmd)
 	cfg.Sandbox = f.sandbox
-	cfg.Sandbox.Hidden = append(hiddenFiles(cmd), alsoHide...)
+	cfg.Sandbox.Hidden = hiddenFiles(cmd)
 	if cfg.Weights, err = parseWeights(f.weights); err != nil {
 		return nil, nil, err
 	}
@@ -126,25 +121,7 @@ func hiddenFiles(cmd *cobra.Command) []string {
 	for _, name := range []string{"model-script", "mcp-config", "tls-key"} {
 		hidden = append(hidden, flagText(cmd, name))
 	}
-	for _, spec := range slices.Concat(flagValues(cmd.Flag("interceptor")), flagValues(cmd.Flag("scorer"))) {
-		files := append(adapter.Files([]string{spec}), spec)
-		// A command names its script by a relative path. An absolute one may be a program that the agent needs too.
-		for _, word := range strings.FieldsFunc(spec, func(r rune) bool { return strings.ContainsRune(" \t\n=:'\"<;|&", r) }) {
-			if filepath.IsLocal(word) {
-				files = append(files, word)
-			}
-		}
-		for _, file := range files {
-			if info, err := os.Stat(file); err != nil || info.IsDir() {
-				continue
-			}
-			hidden = append(hidden, file)
-			if dir, name := filepath.Split(file); filepath.Ext(name) == ".py" {
-				hidden = append(hidden, filepath.Join(dir, "__pycache__", strings.TrimSuffix(name, "py")+"*"))
-			}
-		}
-	}
-	return hidden
+	return slices.Concat(hidden, run.ScriptFiles(flagValues(cmd.Flag("interceptor"))), run.ScriptFiles(flagValues(cmd.Flag("scorer"))))
 }
 
 // flagText returns a flag's value, or "" if cmd has no such flag.

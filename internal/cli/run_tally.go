@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/interpose/interpose/internal/transcript"
-	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -142,65 +140,4 @@ func counts[K ~string](m map[K]int) string {
 		parts = append(parts, fmt.Sprintf("%d %s", m[key], oneLine(string(key), 80)))
 	}
 	return strings.Join(parts, ", ")
-}
-
-// trouble names a rollout's fault, and is empty if it had none. One that
-// --failure-reward has priced counts too: a broken agent would earn that all night.
-func trouble(s trace.Summary) string {
-	switch {
-	case s.Status == trace.Failed:
-		return fmt.Sprintf("%s: %s", s.Cause, s.Reason)
-	case len(s.ScoreErrors) > 0 && s.Status != trace.Terminated:
-		name := slices.Min(slices.Collect(maps.Keys(s.ScoreErrors)))
-		return fmt.Sprintf("%s: %s", name, s.ScoreErrors[name])
-	}
-	return ""
-}
-
-// streaks finds jobs in a row that failed in the same way. It goes by the order
-// of the jobs: failures are quick, so they finish in a row when all else is well.
-type streaks struct {
-	jobs  []rollout.Job
-	ways  map[int]string
-	limit int
-	// tasks is how many a streak must span. One broken task is no reason to stop.
-	tasks int
-}
-
-func newStreaks(jobs []rollout.Job, limit int) *streaks {
-	return &streaks{jobs, map[int]string{}, limit, min(3, countTasks(jobs))}
-}
-
-// countTasks relies on the jobs of a task standing together.
-func countTasks(jobs []rollout.Job) (n int) {
-	for i, job := range jobs {
-		if i == 0 || job.Task != jobs[i-1].Task {
-			n++
-		}
-	}
-	return n
-}
-
-// particulars are the IDs, ports and times by which reports of one fault differ.
-var particulars = regexp.MustCompile(`[\w-]*\d[\w-]*`)
-
-// add returns the length of the result's streak if that is long enough to stop for, and else 0.
-func (s *streaks) add(result rollout.Result) int {
-	way := particulars.ReplaceAllString(trouble(result.Summary), "#")
-	if way == "" || s.limit <= 0 {
-		return 0
-	}
-	way = fmt.Sprintf("%.200s", way)
-	first, end := result.Index, result.Index+1
-	s.ways[first] = way
-	for s.ways[first-1] == way {
-		first--
-	}
-	for s.ways[end] == way {
-		end++
-	}
-	if end-first < s.limit || countTasks(s.jobs[first:end]) < s.tasks {
-		return 0
-	}
-	return end - first
 }

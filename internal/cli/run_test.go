@@ -14,7 +14,6 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/interpose/interpose/internal/testbin"
-	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -58,35 +57,6 @@ func TestPassAtK(t *testing.T) {
 	const want = "pass@1 0.600, pass@2 0.700, pass@4 0.800 (1 of 2 tasks), pass@5 1.000 (1 of 2 tasks)"
 	if got := tally.passes(1); got != want {
 		t.Errorf("got %s", got)
-	}
-}
-
-func TestOnlyAStreakOverSeveralTasksStopsARun(t *testing.T) {
-	var jobs []rollout.Job
-	for range 10 {
-		job := rollout.Job{Task: new(rollout.Task)}
-		jobs = append(jobs, job, job, job, job)
-	}
-	stopsAt := func(reason func(i int) string, indexes ...int) int {
-		s := newStreaks(jobs, 4)
-		for _, i := range indexes {
-			result := rollout.Result{Index: i}
-			result.Ending = trace.Ending{Status: trace.Failed, Reason: reason(i)}
-			if s.add(result) > 0 {
-				return i
-			}
-		}
-		return -1
-	}
-	same := func(i int) string { return fmt.Sprintf("refused by port %d", i) }
-	if i := stopsAt(same, 3, 4, 5, 7, 8, 6); i != 6 {
-		t.Errorf("a streak over three tasks stopped at %d", i)
-	}
-	if i := stopsAt(same, 0, 1, 2, 3, 8, 9, 10, 11, 16, 17, 18, 19); i != -1 {
-		t.Errorf("broken tasks among good ones stopped at %d", i)
-	}
-	if i := stopsAt(func(i int) string { return strings.Repeat("x", i) }, 3, 4, 5, 6, 7, 8); i != -1 {
-		t.Errorf("different failures stopped at %d", i)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/textfile"
 	"github.com/interpose/interpose/rollout"
@@ -88,8 +89,8 @@ func (f *scoreFlags) score(cmd *cobra.Command, args []string) error {
 	}
 	f.check = f.check || len(f.scoring.specs) == 0
 	var outcome error
-	for _, run := range slices.Sorted(maps.Keys(byRun)) {
-		err := f.scoreRun(cmd, store, run, byRun[run])
+	for _, runID := range slices.Sorted(maps.Keys(byRun)) {
+		err := f.scoreRun(cmd, store, runID, byRun[runID])
 		if _, reported := errors.AsType[exitCode](err); err != nil && !reported {
 			return err
 		}
@@ -145,10 +146,12 @@ func (f *scoreFlags) scoreRun(cmd *cobra.Command, store *storage.Store, runID st
 			flag.Changed = false
 		}
 	}()
-	if run, err := store.Run(runID); err == nil && hasFlags(run) {
-		if _, err := restoreRun(cmd, store, runID, skip...); err != nil {
-			return err
-		}
+	record, err := run.ReadRecord(store, runID)
+	if err != nil && !errors.Is(err, storage.ErrNotFound) {
+		return err
+	}
+	if err := restoreFlags(cmd, store, record, skip...); err != nil {
+		return err
 	}
 	if !f.check {
 		f.scoring.sandbox = rollout.Sandbox{Kind: sandbox.None} // nothing will run in it
@@ -163,12 +166,6 @@ func (f *scoreFlags) scoreRun(cmd *cobra.Command, store *storage.Store, runID st
 
 // checkFlags decide what a check finds when it runs.
 var checkFlags = []string{"sandbox", "mount", "allow-host", "image", "container-engine", "container-arg", "score-timeout"}
-
-// hasFlags is false for a run that a client of the control API only named.
-func hasFlags(run storage.Run) bool {
-	var s runSettings
-	return json.Unmarshal(run.Settings, &s) == nil && s.Flags != nil
-}
 
 func (f *scoreFlags) rescore(cmd *cobra.Command, runner *rollout.Runner, ids []string) error {
 	ctx := cmd.Context()

@@ -19,6 +19,7 @@ import (
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/adapter"
 	"github.com/interpose/interpose/internal/proc"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/rollout"
@@ -36,7 +37,7 @@ func parseCommandSpec(spec string) (name, script string, ok bool) {
 	if _, err := os.Stat(spec); err != nil || filepath.Ext(spec) == ".py" {
 		return "", "", false
 	}
-	return strings.TrimSuffix(filepath.Base(spec), filepath.Ext(spec)), shellQuote(absolute(spec)), true
+	return strings.TrimSuffix(filepath.Base(spec), filepath.Ext(spec)), shellQuote(run.Absolute(spec)), true
 }
 
 // loadScorers returns the scorers of the --scorer flags, and a function that frees them.

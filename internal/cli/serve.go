@@ -28,8 +28,7 @@ import (
 )
 
 type serveFlags struct {
-	server serverFlags
-	runner runnerFlags
+	hostFlags
 
 	listen, publicURL, pprof    string
 	tlsCert, tlsKey             string
@@ -107,20 +106,20 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		go newHTTPServer(profileRoutes(), logs).Serve(profiles) //nolint:errcheck // it ends when the listener is closed
 	}
 
-	h, err := f.server.open(cmd)
+	proxy, err := f.server.open(cmd)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, h.close()) }()
-	h.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	defer func() { err = errors.Join(err, proxy.close()) }()
+	proxy.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	cfg := control.Config{
-		Store: h.store, Server: h.server, Defaults: h.options, Metrics: h.metrics, Logger: logs,
+		Store: proxy.store, Server: proxy.server, Defaults: proxy.defaults, Metrics: proxy.metrics, Logger: logs,
 		AdminKey: cmp.Or(adminKey, ready.AdminKey), PublicURL: strings.TrimRight(f.publicURL, "/"),
 		MaxBody: f.server.config.MaxBody, IdleTimeout: f.idle,
 	}
 	if f.allowRuns {
 		var stop func()
-		if cfg.Runs, stop, err = f.runs(cmd, h); err != nil {
+		if cfg.Runs, stop, err = f.host(cmd, proxy, control.MaxRunSize); err != nil {
 			return err
 		}
 		defer stop()
@@ -145,16 +144,16 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	if err := json.NewEncoder(cmd.OutOrStdout()).Encode(ready); err != nil {
 		stop(serveError{err})
 	}
-	logs.Info().Str("url", address).Str("db", h.store.Path()).Msg("serving")
+	logs.Info().Str("url", address).Str("db", proxy.store.Path()).Msg("serving")
 
 	<-ctx.Done()
-	logs.Info().Int("open", len(h.server.Sessions())).Msg("stopping; a second signal stops at once")
+	logs.Info().Int("open", len(proxy.server.Sessions())).Msg("stopping; a second signal stops at once")
 	drain, cancel := context.WithTimeout(context.Background(), f.drainLimit)
 	defer cancel()
 	api.Drain(drain, f.drainIdle)
 	api.Close()
 	// Sealing ends every held request, so that all that is left is to send the replies.
-	err = h.server.Close(context.Background())
+	err = proxy.server.Close(context.Background())
 	flush, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	if server.Shutdown(flush) != nil {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
@@ -24,19 +26,23 @@ type serverFlags struct {
 	interceptors interceptorFlags
 
 	config  interception.Config
-	options interception.Options
 	sync    bool
 	rewards pairs
+
+	enforce                  interception.Enforce
+	sampling                 pairs
+	maxTurns, maxTokensTotal int
+	timeout                  time.Duration
 }
 
 func (f *serverFlags) register(flags *pflag.FlagSet) {
 	f.model.register(flags)
 	f.interceptors.register(flags)
-	flags.StringVar((*string)(&f.options.Enforce), "enforce", "", "`MODE` of keeping a blocked call from running: hook or withhold (default: hook if the harness has one)")
-	flags.IntVar(&f.options.MaxTurns, "max-turns", 0, "end a rollout as truncated after `N` model replies (default no limit)")
-	flags.IntVar(&f.options.MaxTokensTotal, "max-tokens-total", 0, "end a rollout as truncated after `N` prompt and completion tokens (default no limit)")
-	flags.DurationVar(&f.options.Timeout, "timeout", 0, "end a rollout as timeout after this `DURATION`, such as 10m; 0 means never (default 1h if interpose runs the agent, else never)")
-	flags.Var((*pairs)(&f.options.Sampling), "sampling", "impose a setting on every request, such as temperature=0.7; may be repeated")
+	flags.StringVar((*string)(&f.enforce), "enforce", "", "`MODE` of keeping a blocked call from running: hook or withhold (default: hook if the harness has one)")
+	flags.IntVar(&f.maxTurns, "max-turns", 0, "end a rollout as truncated after `N` model replies (default no limit)")
+	flags.IntVar(&f.maxTokensTotal, "max-tokens-total", 0, "end a rollout as truncated after `N` prompt and completion tokens (default no limit)")
+	flags.DurationVar(&f.timeout, "timeout", 0, "end a rollout as timeout after this `DURATION`, such as 10m; 0 means never (default 1h if interpose runs the agent, else never)")
+	flags.Var(&f.sampling, "sampling", "impose a setting on every request, such as temperature=0.7; may be repeated")
 	flags.Var(&f.rewards, "failure-reward", "give a fixed reward for a cause of failure, such as harness=0; may be repeated")
 	flags.BoolVar(&f.sync, "sync", false, "wait for the disk at each commit, so that a power cut loses nothing")
 	flags.DurationVar(&f.config.KeepAlive, "keep-alive", interception.DefaultKeepAlive, "hold a streamed reply in silence for this `DURATION`, then send keep-alive events")
@@ -45,52 +51,69 @@ func (f *serverFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.config.MaxInFlight, "max-in-flight", interception.DefaultMaxInFlight, "refuse more than `N` requests at once from one rollout")
 }
 
-// host is what serverFlags opens.
-type host struct {
-	store  *storage.Store
-	server *interception.Server
-	model  interception.Model
-	// options holds the flags' limits for each rollout. Its Enforce is empty unless asked for.
-	options interception.Options
-	metrics *prometheus.Registry
+// spec returns a Spec with the sampling and the limits of the flags that were given.
+func (f *serverFlags) spec(given func(flag string) bool) run.Spec {
+	var spec run.Spec
+	if given("sampling") {
+		spec.Sampling, spec.WholeSampling = interception.Sampling(f.sampling), true
+	}
+	if given("max-turns") {
+		spec.MaxTurns = &f.maxTurns
+	}
+	if given("max-tokens-total") {
+		spec.MaxTokensTotal = &f.maxTokensTotal
+	}
+	if given("timeout") {
+		spec.Timeout = &f.timeout
+	}
+	return spec
+}
+
+// proxy is what serverFlags opens.
+type proxy struct {
+	store    *storage.Store
+	server   *interception.Server
+	defaults run.Defaults
+	metrics  *prometheus.Registry
 
 	stopInterceptors func()
 }
 
 // open starts the interceptors, the store and the server. The store comes after
 // all that a typing error can fail, so that such an error leaves no file behind.
-func (f *serverFlags) open(cmd *cobra.Command) (_ *host, err error) {
+func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 	if err := f.check(cmd); err != nil {
 		return nil, err
 	}
-	h := &host{options: f.options, metrics: prometheus.NewRegistry()}
-	if h.model, err = f.model.model(cmd); err != nil {
-		return nil, err
-	}
+	p := &proxy{metrics: prometheus.NewRegistry()}
+	p.defaults = run.Defaults{Enforce: f.enforce, Settings: f.spec(cmd.Flags().Changed).Settings}
 	cfg := f.config
-	if cfg.Interceptors, h.stopInterceptors, err = f.interceptors.load(cmd.Context(), cmd, h.model); err != nil {
+	if cfg.Model, err = f.model.model(cmd); err != nil {
 		return nil, err
 	}
-	if len(h.model.URLs) == 0 && cmd.Name() != "replay" {
+	if cfg.Interceptors, p.stopInterceptors, err = f.interceptors.load(cmd.Context(), cmd, cfg.Model); err != nil {
+		return nil, err
+	}
+	if len(cfg.Model.URLs) == 0 && cmd.Name() != "replay" {
 		warnGuardOnly(cmd, cfg.Interceptors)
 	}
-	if h.store, err = storage.Open(dbPath(cmd), storage.Options{Sync: f.sync}); err != nil {
-		h.stopInterceptors()
+	if p.store, err = storage.Open(dbPath(cmd), storage.Options{Sync: f.sync}); err != nil {
+		p.stopInterceptors()
 		return nil, usageError{err}
 	}
-	cfg.Store, cfg.Model, cfg.Metrics, cfg.Logger = h.store, h.model, h.metrics, logger(cmd)
-	if h.server, err = interception.NewServer(cmd.Context(), cfg); err != nil {
-		h.stopInterceptors()
-		return nil, errors.Join(err, h.store.Close())
+	cfg.Store, cfg.Metrics, cfg.Logger = p.store, p.metrics, logger(cmd)
+	if p.server, err = interception.NewServer(cmd.Context(), cfg); err != nil {
+		p.stopInterceptors()
+		return nil, errors.Join(err, p.store.Close())
 	}
-	return h, nil
+	return p, nil
 }
 
 // close seals what is still open as interrupted, and stops everything.
-func (h *host) close() error {
-	err := h.server.Close(context.Background())
-	h.stopInterceptors()
-	return errors.Join(err, h.store.Close())
+func (p *proxy) close() error {
+	err := p.server.Close(context.Background())
+	p.stopInterceptors()
+	return errors.Join(err, p.store.Close())
 }
 
 // rewardable lists what --failure-reward accepts: the causes of a failure, and a scorer's fault.
@@ -99,7 +122,7 @@ var rewardable = []trace.Cause{
 }
 
 func (f *serverFlags) check(cmd *cobra.Command) error {
-	if e := f.options.Enforce; e != "" && e != interception.Hook && e != interception.Withhold {
+	if e := f.enforce; e != "" && e != interception.Hook && e != interception.Withhold {
 		return usagef("--enforce must be hook or withhold, not %q", e)
 	}
 	if err := notNegative(cmd, "max-turns", "max-tokens-total", "timeout"); err != nil {
@@ -108,7 +131,7 @@ func (f *serverFlags) check(cmd *cobra.Command) error {
 	if c := f.config; c.KeepAlive <= 0 || c.MaxBody <= 0 || c.MaxRollouts <= 0 || c.MaxInFlight <= 0 {
 		return usagef("--keep-alive, --max-body, --max-rollouts and --max-in-flight must be above 0")
 	}
-	if err := dialect.CheckSampling(f.options.Sampling); err != nil {
+	if err := dialect.CheckSampling(f.sampling); err != nil {
 		return usagef("--sampling %s", strings.TrimPrefix(err.Error(), "sampling."))
 	}
 	f.config.FailureRewards = map[trace.Cause]float64{}

@@ -50,8 +50,20 @@ func applySettings(cmd *cobra.Command) error {
 		if err := setFlag(flag, s.value); err != nil {
 			return fmt.Errorf("%s:%d: %s: %w", path, s.line, s.key, err)
 		}
+		if s.table == nil {
+			_ = cmd.Flags().SetAnnotation(flag.Name, fromTopLevel, []string{path}) // the flag exists
+		}
 	}
 	return nil
+}
+
+// fromTopLevel marks a flag that has its value from a key that all commands share.
+const fromTopLevel = "from-top-level"
+
+// givenToCommand reports whether a flag was set for this very command: on the
+// command line, or in the command's own table.
+func givenToCommand(flag *pflag.Flag) bool {
+	return flag.Changed && flag.Annotations[fromTopLevel] == nil
 }
 
 // readsSettings is false for the commands that must work whatever the file

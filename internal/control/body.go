@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/labstack/echo/v4"
@@ -73,6 +74,9 @@ func describe(t reflect.Type) string {
 	if t == reflect.TypeFor[label]() {
 		return "a string or a number"
 	}
+	if t == reflect.TypeFor[duration]() {
+		return `a number of seconds, or a duration such as "10m"`
+	}
 	switch t.Kind() {
 	case reflect.Pointer:
 		return describe(t.Elem())
@@ -99,6 +103,17 @@ func (l *label) UnmarshalJSON(data []byte) error {
 		return nil
 	}
 	return json.Unmarshal(data, (*json.Number)(l))
+}
+
+// duration is a number of seconds, or text such as "10m".
+type duration time.Duration
+
+func (d *duration) UnmarshalJSON(data []byte) error {
+	text := string(data) + "s"
+	_ = json.Unmarshal(data, &text) // leaves a number as it is
+	parsed, err := time.ParseDuration(text)
+	*d = duration(parsed)
+	return err
 }
 
 // lineWriter starts a JSON Lines reply.

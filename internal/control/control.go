@@ -20,6 +20,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/storage"
 )
 
@@ -33,7 +34,7 @@ type Config struct {
 	// AdminKey opens the routes under /api/. It must not be empty.
 	AdminKey string
 	// Defaults holds the options of a rollout whose request sets none.
-	Defaults interception.Options
+	Defaults run.Defaults
 	// PublicURL is where agents reach the server. If it is empty, they are given
 	// the address that the trainer used.
 	PublicURL string
@@ -43,7 +44,7 @@ type Config struct {
 	// sealed, and how long a finished run is kept. Zero means for ever.
 	IdleTimeout time.Duration
 	// Runs serves /api/runs. If it is nil, no run can be started.
-	Runs    *Runs
+	Runs    *run.Host
 	Metrics prometheus.Gatherer
 	Logger  zerolog.Logger
 }
@@ -60,7 +61,7 @@ type API struct {
 	mu       sync.Mutex
 	draining bool
 	hosted   map[string]*hosted
-	runs     map[string]*run
+	runs     map[string]*submission
 }
 
 // New returns the API. The caller closes it before the server and the store.
@@ -68,7 +69,7 @@ func New(cfg Config) (*API, error) {
 	if cfg.AdminKey == "" {
 		return nil, errors.New("the control API needs an admin key")
 	}
-	a := &API{cfg: cfg, routes: echo.New(), hosted: map[string]*hosted{}, runs: map[string]*run{}}
+	a := &API{cfg: cfg, routes: echo.New(), hosted: map[string]*hosted{}, runs: map[string]*submission{}}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 
 	e := a.routes
@@ -175,11 +176,25 @@ func badField(field, format string, args ...any) error {
 	return &refusal{http.StatusBadRequest, field + ": " + fmt.Sprintf(format, args...), field}
 }
 
+func refusalOf(refused *run.Refusal) *refusal {
+	reply := &refusal{http.StatusBadRequest, refused.Error(), refused.Field}
+	if refused.Busy {
+		reply.status = http.StatusConflict
+	}
+	if refused.Field != "" {
+		reply.Message = refused.Field + ": " + reply.Message
+	}
+	return reply
+}
+
 func (a *API) writeError(err error, c echo.Context) {
 	req := c.Request()
 	reply, ok := errors.AsType[*refusal](err)
 	if !ok {
 		reply = &refusal{status: statusOf(err), Message: err.Error()}
+	}
+	if refused, ok := errors.AsType[*run.Refusal](err); ok {
+		reply = refusalOf(refused)
 	}
 	if unrouted, ok := errors.AsType[*echo.HTTPError](err); ok {
 		reply = &refusal{status: unrouted.Code, Message: fmt.Sprintf("no route for %s %s; /openapi.json lists them", req.Method, req.URL.Path)}

@@ -27,7 +27,7 @@ func (a *API) expire() {
 			a.cfg.Logger.Warn().Int("rollouts", n).Msgf("sealed as timeout: %s", idle.Reason)
 		}
 		a.mu.Lock()
-		maps.DeleteFunc(a.runs, func(_ string, r *run) bool { return r.unusedFor(limit) })
+		maps.DeleteFunc(a.runs, func(_ string, r *submission) bool { return r.unusedFor(limit) })
 		a.mu.Unlock()
 	}
 }

@@ -4,19 +4,17 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/labstack/echo/v4"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/export"
 	"github.com/interpose/interpose/internal/redact"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -28,73 +26,15 @@ type hosted struct {
 	sealed bool
 }
 
-// readOptions reads a body that has the members which rollouts and runs share, and these more.
-func (a *API) readOptions(c echo.Context, opts *interception.Options, more fields) error {
-	*opts = a.cfg.Defaults
-	var enforce interception.Enforce
-	var sampling interception.Sampling
-	var fork map[string]json.RawMessage
-	maps.Copy(more, fields{
-		"group": (*label)(&opts.Group), "metadata": &opts.Metadata,
-		"enforce": &enforce, "max_turns": &opts.MaxTurns, "sampling": &sampling, "fork": &fork,
-	})
-	if err := a.readBody(c, more); err != nil {
-		return err
-	}
-	if enforce != "" && enforce != interception.Hook && enforce != interception.Withhold {
-		return badField("enforce", "want hook or withhold, not %q", enforce)
-	}
-	if opts.MaxTurns < 0 {
-		return badField("max_turns", "want a limit, or 0 for none")
-	}
-	if err := dialect.CheckSampling(sampling); err != nil {
-		return badField("sampling", "%s", strings.TrimPrefix(err.Error(), "sampling."))
-	}
-	opts.Enforce = cmp.Or(enforce, opts.Enforce)
-	if len(sampling) > 0 {
-		opts.Sampling = interception.Sampling{}
-		maps.Copy(opts.Sampling, a.cfg.Defaults.Sampling)
-		maps.Copy(opts.Sampling, sampling)
-	}
-	if fork != nil {
-		var err error
-		if opts.Replay, err = a.readFork(fork); err != nil {
-			return err
-		}
-		opts.TaskID = opts.Replay.Trace.TaskID
-	}
-	return a.accepting()
-}
-
-// readFork finds the recorded turns that a fork starts with.
-func (a *API) readFork(members map[string]json.RawMessage) (*interception.Replay, error) {
-	id, turn := "", -1
-	if err := (fields{"id": &id, "turn": &turn}).decode(members, "fork."); err != nil {
-		return nil, err
-	}
-	if id == "" {
-		return nil, badField("fork.id", "is required")
-	}
-	recorded, err := a.cfg.Store.Trace(id)
-	if err != nil {
-		return nil, err
-	}
-	if !recorded.Sealed {
-		return nil, refuse(http.StatusConflict, "rollout %s is still open; fork it once it is sealed", id)
-	}
-	if turns := len(recorded.Replies()); turn < 0 || turn > turns {
-		return nil, badField("fork.turn", "want the number of turns to replay, from 0 to %d", turns)
-	}
-	return &interception.Replay{Trace: recorded, Turns: turn, Live: true}, nil
-}
-
 func (a *API) openRollout(c echo.Context) error {
-	var opts interception.Options
-	if err := a.readOptions(c, &opts, fields{"task": &opts.Task}); err != nil {
+	var spec run.Spec
+	var given json.RawMessage
+	if err := a.readSpec(c, &spec, fields{"task": &given}); err != nil {
 		return err
 	}
-	if opts.Replay != nil && opts.Task == nil {
-		opts.Task = opts.Replay.Trace.Task
+	opts := spec.Options(a.cfg.Defaults)
+	if given != nil {
+		opts.Task = given
 	}
 	var task struct{ ID label }
 	if json.Unmarshal(opts.Task, &task) == nil && task.ID != "" {

@@ -1,38 +1,29 @@
 package control
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
+	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/labstack/echo/v4"
 
-	"github.com/interpose/interpose/harnesses"
-	"github.com/interpose/interpose/rollout"
-	"github.com/interpose/interpose/trace"
+	"github.com/interpose/interpose/internal/run"
 )
 
-// maxRunSize limits the rollouts of one run.
-const maxRunSize = 100_000
+// MaxRunSize limits the rollouts of one run, whose results are kept in memory.
+const MaxRunSize = 100_000
 
-// Runs is what the API needs in order to run harnesses itself.
-type Runs struct {
-	Runner *rollout.Runner
-	// Harness returns the harness of this name, or nil for the Runner's own.
-	Harness func(name string) (harnesses.Harness, error)
-	// Record stores the settings of the run with this name, so that it can be
-	// forked. h is what Harness returned.
-	Record func(name string, h harnesses.Harness) error
-}
-
-// run is one submission of tasks. It goes on whether or not anyone follows it.
-type run struct {
+// submission is one run that was started here. It goes on whether or not anyone follows it.
+type submission struct {
+	// ctx is the run's, and cancel ends it. over is closed once the run has wound up.
+	ctx    context.Context
 	cancel context.CancelFunc
+	over   chan struct{}
 
 	mu sync.Mutex
 	runState
@@ -48,16 +39,21 @@ type runState struct {
 	Total    int    `json:"total"`
 	Finished int    `json:"finished"`
 	Done     bool   `json:"done"`
-	// Error says why rollouts are missing, unless the client cancelled them.
+	// Error says why the run stopped early, unless the client cancelled it.
 	Error string `json:"error,omitempty"`
 }
 
+// result is a [run.Result] without its summary, which is read from the store when it is sent.
 type result struct {
-	task    int
-	rollout string
+	rollout               string
+	index, missingResults int
 }
 
-func (r *run) update(change func()) {
+func (r *submission) add(finished run.Result) {
+	r.update(func() { r.results = append(r.results, result{finished.ID, finished.Index, finished.MissingResults}) })
+}
+
+func (r *submission) update(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
@@ -66,21 +62,21 @@ func (r *run) update(change func()) {
 	r.changed = make(chan struct{})
 }
 
-func (r *run) state() runState {
+func (r *submission) state() runState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.runState
 }
 
 // since returns the results after the first n, and whether they are the last.
-func (r *run) since(n int) (results []result, done bool, changed <-chan struct{}) {
+func (r *submission) since(n int) (results []result, done bool, changed <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastUsed = time.Now()
 	return r.results[min(n, len(r.results)):], r.Done, r.changed
 }
 
-func (r *run) unusedFor(limit time.Duration) bool {
+func (r *submission) unusedFor(limit time.Duration) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.Done && time.Since(r.lastUsed) > limit
@@ -90,99 +86,71 @@ func (a *API) startRun(c echo.Context) error {
 	if a.cfg.Runs == nil {
 		return refuse(http.StatusForbidden, "a run executes commands on the server's machine; start it with --allow-runs to permit that")
 	}
-	id := uuid.NewString()
-	jobs, n, err := a.readJobs(c, id)
+	spec, err := a.readRunSpec(c)
 	if err != nil {
 		return err
 	}
-	name := jobs[0].Options.Run
-	if err := a.cfg.Runs.Record(name, jobs[0].Harness); err != nil {
+	spec.Submission = uuid.NewString()
+	plan, err := a.cfg.Runs.Plan(spec)
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(a.ctx)
-	started := runState{ID: id, Name: name, Total: len(jobs)}
-	r := &run{cancel: cancel, runState: started, changed: make(chan struct{})}
+	r := &submission{ctx: ctx, cancel: cancel, over: make(chan struct{}), changed: make(chan struct{})}
+	r.runState = runState{ID: spec.Submission, Name: plan.Name, Total: plan.Total}
+	for _, finished := range plan.Finished {
+		r.add(finished)
+	}
+	started := r.state()
 
 	a.mu.Lock()
 	draining := a.draining
 	if !draining {
-		a.runs[id] = r
-		a.work.Go(func() { a.execute(ctx, r, jobs, n) })
+		a.runs[r.ID] = r
+		a.work.Go(func() { a.execute(r, plan) })
 	}
 	a.mu.Unlock()
 	if draining {
 		cancel()
+		plan.Close()
 		return errDraining
 	}
 	return c.JSON(http.StatusCreated, started)
 }
 
-// readJobs returns n jobs for each task of the body, after checking them all.
-func (a *API) readJobs(c echo.Context, id string) (jobs []rollout.Job, n int, err error) {
-	var job rollout.Job
-	var tasks []json.RawMessage
-	var harness string
-	var name label
-	n = 1
-	if err := a.readOptions(c, &job.Options, fields{"tasks": &tasks, "harness": &harness, "n": &n, "name": &name}); err != nil {
-		return nil, 0, err
-	}
-	fork := job.Options.Replay
-	if fork != nil {
-		if tasks != nil {
-			return nil, 0, badField("tasks", "a fork has the task of its rollout; give tasks or fork")
-		}
-		tasks, harness = []json.RawMessage{fork.Trace.Task}, cmp.Or(harness, fork.Trace.Harness)
-	}
-	switch {
-	case fork != nil && harness == "":
-		return nil, 0, badField("harness", "interpose did not start that rollout's agent; name one, or fork it with POST /api/rollouts")
-	case len(tasks) == 0:
-		return nil, 0, badField("tasks", "want a list of at least one task")
-	case n < 1:
-		return nil, 0, badField("n", "want at least 1")
-	case n > maxRunSize/len(tasks):
-		return nil, 0, badField("n", "a run may have at most %d rollouts; submit several", maxRunSize)
-	}
-	if job.Harness, err = a.cfg.Runs.Harness(harness); err != nil {
-		return nil, 0, badField("harness", "%v", err)
-	}
-	job.Options.Run = cmp.Or(string(name), id)
-	group := job.Options.Group
-	for i, task := range tasks {
-		if job.Task, err = rollout.ParseTask(task); err == nil {
-			err = a.cfg.Runs.Runner.Validate(job)
-		}
-		if err != nil {
-			return nil, 0, badField(fmt.Sprintf("tasks[%d]", i), "%v", err)
-		}
-		job.Options.Group = cmp.Or(group, fmt.Sprintf("%s/%d", id, i))
-		for range n {
-			jobs = append(jobs, job)
-		}
-	}
-	return jobs, n, nil
-}
-
-func (a *API) execute(ctx context.Context, r *run, jobs []rollout.Job, n int) {
+func (a *API) execute(r *submission, plan *run.Plan) {
 	defer r.cancel()
-	for done := range a.cfg.Runs.Runner.RunAll(ctx, jobs) {
-		r.update(func() {
-			if done.Err == nil {
-				r.results = append(r.results, result{done.Index / n, done.ID})
-			} else if ctx.Err() == nil {
-				r.Error = cmp.Or(r.Error, done.Err.Error())
-			}
-		})
-	}
+	stopped := plan.Run(r.ctx, func(finished run.Result) error {
+		r.add(finished)
+		return nil
+	})
+	plan.Close()
+	close(r.over)
 	r.update(func() {
-		if r.Done = true; a.ctx.Err() != nil && len(r.results) < r.Total {
+		r.Done = true
+		switch {
+		case stopped != nil && !errors.Is(stopped, context.Canceled):
+			r.Error = stopped.Error()
+		case a.ctx.Err() != nil && len(r.results) < r.Total:
 			r.Error = "the server was stopped"
 		}
 	})
 }
 
-func (a *API) findRun(c echo.Context) (*run, error) {
+// awaitCancelled waits for the cancelled runs of this name to wind up, so that
+// a client can resume a run as soon as it has cancelled it.
+func (a *API) awaitCancelled(name string) {
+	a.mu.Lock()
+	all := slices.Collect(maps.Values(a.runs))
+	a.mu.Unlock()
+	for _, r := range all {
+		if r.state().Name == name && r.ctx.Err() != nil {
+			<-r.over
+		}
+	}
+}
+
+func (a *API) findRun(c echo.Context) (*submission, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if r := a.runs[c.Param("id")]; r != nil {
@@ -227,14 +195,12 @@ func (a *API) followRun(c echo.Context) error {
 			if err != nil {
 				return err
 			}
-			if err := out.Encode(struct {
-				Index int `json:"index"`
-				trace.Summary
-			}{result.task, summary}); err != nil {
+			if err := out.Encode(run.Result{Index: result.index, MissingResults: result.missingResults, Summary: summary}); err != nil {
 				return err
 			}
 		}
-		if sent += len(results); done {
+		sent += len(results)
+		if done {
 			return nil
 		}
 		c.Response().Flush()

@@ -4,14 +4,20 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/interpose/interpose/harnesses"
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/testbin"
 	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/storage"
+	"github.com/interpose/interpose/trace"
 )
 
 func startWithRuns(t *testing.T) *fixture {
@@ -23,15 +29,14 @@ func startWithRuns(t *testing.T) *fixture {
 		Server: f.cfg.Server, Store: f.cfg.Store, Harness: bash, Binary: testbin.Path(t), Sandbox: rollout.Sandbox{Kind: "none"}, Concurrency: 2,
 	})
 	must(t, err)
-	f.cfg.Runs = &Runs{
-		Runner: runner,
+	f.cfg.Runs = &run.Host{
+		Store: f.cfg.Store, Runner: runner, MaxRollouts: MaxRunSize, Record: run.Record{Command: "serve"},
 		Harness: func(name string) (harnesses.Harness, error) {
 			if name == "" {
 				return bash, nil
 			}
 			return harnesses.New(t.Context(), name, harnesses.Options{})
 		},
-		Record: func(string, harnesses.Harness) error { return nil },
 	}
 	return f
 }
@@ -102,13 +107,19 @@ func TestResultsArriveBeforeTheEndAndCancelStopsTheRest(t *testing.T) {
 func TestBadRunStartsNothing(t *testing.T) {
 	f := startWithRuns(t)
 	for body, want := range map[string]string{
-		`{}`:                                           `"field":"tasks"`,
-		`{"tasks":{"prompt":"a"}}`:                     "tasks: want a list",
-		`{"tasks":[{"prompt":"a"},{"id":1}]}`:          `"field":"tasks[1]"`,
-		`{"sampling":{"model":"other"}}`:               `"field":"sampling"`,
-		`{"tasks":[{"prompt":"a"}],"n":0}`:             `"field":"n"`,
-		`{"tasks":[{"prompt":"a"}],"n":1000000000}`:    "at most 100000",
-		`{"tasks":[{"prompt":"a"}],"harness":"other"}`: `"field":"harness"`,
+		`{}`:                                            `"field":"tasks"`,
+		`{"tasks":{"prompt":"a"}}`:                      "tasks: want a list",
+		`{"tasks":[{"prompt":"a"},{"id":1}]}`:           `"field":"tasks[1]"`,
+		`{"sampling":{"model":"other"}}`:                `"field":"sampling"`,
+		`{"task_file":"missing.jsonl"}`:                 `"field":"task_file"`,
+		`{"tasks":[{"prompt":"a"}],"prompt_field":"q"}`: `"field":"prompt_field"`,
+		`{"stop_after":-1}`:                             `"field":"stop_after"`,
+		`{"timeout":"soon"}`:                            "timeout: want a number of seconds",
+		`{"replay":"a","fork":{}}`:                      "not both",
+		`{"resume":"a","name":"b"}`:                     `"field":"name"`,
+		`{"tasks":[{"prompt":"a"}],"n":0}`:              `"field":"n"`,
+		`{"tasks":[{"prompt":"a"}],"n":1000000000}`:     "at most 100000",
+		`{"tasks":[{"prompt":"a"}],"harness":"other"}`:  `"field":"harness"`,
 	} {
 		f.expect(400, want, "POST /api/runs", body)
 	}
@@ -151,4 +162,83 @@ func TestForkNeedsASealedRolloutAndOneOfItsTurns(t *testing.T) {
 		t.Errorf("the replayed turn got %d", status)
 	}
 	f.expect(200, `"forked_from":{"id":"`+parent.id+`","turn":1}`, "GET "+child.api, "")
+}
+
+// finish starts a run, and returns its results and its last state.
+func (f *fixture) finish(body string) ([]object, object) {
+	f.Helper()
+	path := "/api/runs/" + f.call("POST /api/runs", body)["id"].(string)
+	results := f.results(path + "/results")
+	return results, f.call("GET "+path, "")
+}
+
+func TestRunStopsAfterAStreakAndIsResumed(t *testing.T) {
+	f, dir := startWithRuns(t), t.TempDir()
+	file, mended := filepath.Join(dir, "tasks.json"), filepath.Join(dir, "mended")
+	broken := fmt.Sprintf(`,{"q":"b","setup":"test -e %s"}`, mended)
+	must(t, os.WriteFile(file, []byte(`[{"q":"a"}`+strings.Repeat(broken, 5)+`]`), 0o600))
+	first, state := f.finish(fmt.Sprintf(`{"task_file":%q,"prompt_field":"q","n":2,"name":"eval","stop_after":2,"sampling":{"top_p":0.5}}`, file))
+	if why, _ := state["error"].(string); len(first) == 12 || !strings.Contains(why, "in a row failed in the same way: sandbox: setup") {
+		t.Fatalf("%d results, and the run is %v", len(first), state)
+	}
+
+	must(t, os.WriteFile(mended, nil, 0o600))
+	kept, _ := f.finish(`{"resume":"eval","dry_run":true}`)
+	all, state := f.finish(`{"resume":"eval"}`)
+	groups := map[string]int{}
+	for i, r := range all {
+		groups[fmt.Sprint(r["index"], r["task_id"], r["group"], r["status"], r["run"])]++
+		if i < len(kept) && r["id"] != kept[i]["id"] {
+			t.Errorf("result %d is not the rollout that had finished", i)
+		}
+		f.expect(200, `"top_p":0.5`, "GET /api/rollouts/"+r["id"].(string), "")
+	}
+	if len(all) != 12 || len(groups) != 6 || state["error"] != nil {
+		t.Errorf("the resumed run is %v, with the groups %v", state, groups)
+	}
+	if again, _ := f.finish(`{"resume":"eval"}`); len(again) != 12 || f.stored(storage.Filter{Statuses: []trace.Status{trace.Completed}}) != 12 {
+		t.Error("a finished run ran something again")
+	}
+}
+
+func (f *fixture) stored(filter storage.Filter) int {
+	stats, err := f.cfg.Store.Stats(filter)
+	must(f.T, err)
+	return stats.Rollouts
+}
+
+func TestResumeKnowsATaskByItsContent(t *testing.T) {
+	f := startWithRuns(t)
+	const tasks = `[{"prompt":"é"},{"prompt":"é"},{"id":"c","prompt":"c"}]`
+	first, _ := f.finish(`{"name":"r","tasks":` + tasks + `}`)
+	f.finish(fmt.Sprintf(`{"name":"r","fork":{"id":%q,"turn":0}}`, first[0]["id"])) // which is no attempt at the task
+	f.expect(404, "nobody", "POST /api/runs", `{"resume":"nobody"}`)
+	f.expect(400, "give them again", "POST /api/runs", `{"resume":"r"}`)
+	f.expect(400, "has changed since it ran", "POST /api/runs", `{"resume":"r","tasks":[{"id":"c","prompt":"other"}]}`)
+
+	all, _ := f.finish(`{"resume":"r","n":2,"tasks":[{"prompt":"c","id":"c"},{"prompt":"\u00e9"},{"prompt":"é"}]}`)
+	groups := map[any]int{}
+	for _, r := range all {
+		groups[r["group"]]++
+	}
+	for _, r := range first {
+		if groups[r["group"]] != 2 {
+			t.Errorf("group %v was not filled up: %v", r["group"], groups)
+		}
+	}
+	if stored := f.stored(storage.Filter{}); stored != 7 {
+		t.Errorf("the store has %d rollouts", stored)
+	}
+}
+
+func TestARunIsResumedOnlyOnceItHasStopped(t *testing.T) {
+	f := startWithRuns(t)
+	const resume = `{"resume":"r","tasks":[{"prompt":"a"}]}`
+	id := f.call("POST /api/runs", `{"name":"r","tasks":[{"prompt":"a","setup":"sleep 600"}]}`)["id"].(string)
+	f.expect(409, "still going", "POST /api/runs", resume)
+	f.finish(`{"name":"r","tasks":[{"prompt":"more work may join it"}]}`)
+	f.call("POST /api/runs/"+id+"/cancel", "")
+	if results, _ := f.finish(resume); len(results) != 1 {
+		t.Errorf("got %v", results)
+	}
 }

@@ -16,30 +16,15 @@ import (
 // each is given every task object of a source, with where it stands.
 type each func(origin string, object []byte) error
 
-// Load reads and checks all tasks of a file or a folder. A task with no ID gets
-// its position, from 1. Errors name the file, the line and the field.
+// Load returns all tasks of a file or a folder. A task with no ID gets its
+// position, from 1, and no two may have the same.
 func Load(path, promptField string) ([]*Task, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	read := readJSON
-	switch {
-	case info.IsDir():
-		read, promptField = readHarborFolders, ""
-	case info.Mode().IsRegular() && isParquet(path):
-		read = readParquet
-	}
 	var list []*Task
 	byID := map[string]*Task{}
-	err = read(path, func(origin string, object []byte) error {
-		t, err := parse(object, cmp.Or(promptField, "prompt"))
-		if err != nil {
-			return fmt.Errorf("%s: %w", origin, err)
-		}
-		t.Origin, t.ID = origin, cmp.Or(t.ID, strconv.Itoa(len(list)+1))
+	err := Read(path, promptField, func(t *Task) error {
+		t.ID = cmp.Or(t.ID, strconv.Itoa(len(list)+1))
 		if first := byID[t.ID]; first != nil {
-			return fmt.Errorf(`%s: field "id": duplicate %q, which is also the id of %s`, origin, t.ID, first.Origin)
+			return fmt.Errorf(`%s: field "id": duplicate %q, which is also the id of %s`, t.Origin, t.ID, first.Origin)
 		}
 		list, byID[t.ID] = append(list, t), t
 		return nil
@@ -48,6 +33,30 @@ func Load(path, promptField string) ([]*Task, error) {
 		err = fmt.Errorf("%s has no tasks", path)
 	}
 	return list, err
+}
+
+// Read checks each task of a file or a folder, and gives it to yield. Errors name
+// the file, the line and the field.
+func Read(path, promptField string, yield func(*Task) error) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	read := readJSON
+	switch {
+	case info.IsDir():
+		read, promptField = readHarborFolders, ""
+	case info.Mode().IsRegular() && isParquet(path):
+		read = readParquet
+	}
+	return read(path, func(origin string, object []byte) error {
+		t, err := parse(object, cmp.Or(promptField, "prompt"))
+		if err != nil {
+			return fmt.Errorf("%s: %w", origin, err)
+		}
+		t.Origin = origin
+		return yield(t)
+	})
 }
 
 // readJSON reads one array, or objects one after another, which JSON Lines is.

@@ -118,6 +118,7 @@ class AsyncServer:
     rollout = _opens_session(Server.rollout)
     run = _streams(Server.run)
     fork = _streams(Server.fork)
+    replay = _streams(Server.replay)
     close = _awaitable(Server.close)
     trace = _awaitable(Server.trace)
     rows = _awaitable(Server.rows)

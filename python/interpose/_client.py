@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import os
 import ssl
 import time
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
+from datetime import timedelta
 from types import TracebackType
 from typing import Any, Literal, Union
 from urllib.parse import quote
 
 from ._embedded import Embedded, Interceptor
 from ._http import ServerError, Transport
+from ._tasks import Tasks, path_list, read_tasks
 from .records import Episode, ModelState, Row, Status, Summary, Trace
 
-Task = Union[str, Mapping[str, Any]]
+Duration = Union[float, str, timedelta]
 
 
 class Server:
@@ -67,52 +67,110 @@ class Server:
         task: Any = None,
         *,
         fork: tuple[str, int] | None = None,
+        replay: str | None = None,
         group: str | None = None,
         metadata: Any = None,
         enforce: Literal["hook", "withhold"] | None = None,
         max_turns: int | None = None,
+        max_tokens_total: int | None = None,
+        timeout: Duration | None = None,
         sampling: Mapping[str, Any] | None = None,
     ) -> Session:
         """Open a rollout for an agent of your own. Use it in a `with` block, which seals it.
 
         With `fork=(id, k)`, the agent's first k requests get that rollout's recorded replies, then the model's.
+        With `replay=id` they all do.
         """
-        options = {"metadata": metadata, "enforce": enforce, "max_turns": max_turns, "sampling": sampling}
-        point = fork and {"id": fork[0], "turn": fork[1]}
-        return Session(self, self._http.call("POST", "/api/rollouts", task=task, fork=point, group=group, **options))
+        opened = self._post(
+            "/api/rollouts",
+            task=task,
+            fork=fork and {"id": fork[0], "turn": fork[1]},
+            replay=replay,
+            group=group,
+            metadata=metadata,
+            enforce=enforce,
+            max_turns=max_turns,
+            max_tokens_total=max_tokens_total,
+            timeout=timeout,
+            sampling=sampling,
+        )
+        return Session(self, opened)
 
     def run(
         self,
-        tasks: Iterable[Task] | os.PathLike[str],
+        tasks: Tasks,
         *,
         harness: str | None = None,
-        n: int = 1,
+        n: int | None = None,
         name: str | None = None,
+        resume: str | None = None,
+        stop_after: int | None = None,
+        prompt_field: str | None = None,
+        hide: Iterable[str | os.PathLike[str]] = (),
         group: str | None = None,
         metadata: Any = None,
         enforce: Literal["hook", "withhold"] | None = None,
         max_turns: int | None = None,
+        max_tokens_total: int | None = None,
+        timeout: Duration | None = None,
         sampling: Mapping[str, Any] | None = None,
         traces: bool = False,
     ) -> Run:
         """Have the server run a harness n times on each task. Iterate over the result to get rollouts as they finish.
 
-        A task is a prompt, or a dict like a line of a task file; a `Path` is read as JSON Lines or an array. `name` is
-        recorded as each rollout's `run`. Each task's rollouts form a group, unless `group` names one for all.
+        A task is a prompt, or a dict like a line of a task file. A `Path` is anything that `interpose run` takes, and
+        is hidden from the agents. Each task's rollouts form a group, unless `group` names one for all.
+
+        `name` is recorded as each rollout's `run`. With `resume=name`, the rollouts which that run has finished are
+        yielded first, and only the rest are run. `n` is 1 by default, or that of the resumed run.
         """
-        options = {"metadata": metadata, "enforce": enforce, "max_turns": max_turns, "sampling": sampling}
-        return self._submit(traces, tasks=task_list(tasks), harness=harness, n=n, name=name, group=group, **options)
+        objects, task_file = read_tasks(tasks, prompt_field)
+        return self._submit(
+            traces,
+            tasks=objects,
+            task_file=task_file,
+            prompt_field=prompt_field,
+            hide=hide,
+            harness=harness,
+            n=n,
+            name=name,
+            resume=resume,
+            stop_after=stop_after,
+            group=group,
+            metadata=metadata,
+            enforce=enforce,
+            max_turns=max_turns,
+            max_tokens_total=max_tokens_total,
+            timeout=timeout,
+            sampling=sampling,
+        )
 
     def fork(self, /, rollout_id: str, *, turn: int, n: int = 1, traces: bool = False, **options: Any) -> Run:
         """Run n rollouts that replay this many turns of a sealed one, to rebuild its workspace, and then go on live.
 
-        The replayed turns have mask 0 in their rows. The options are those of `run`.
+        The replayed turns have mask 0 in their rows. The options are those of `run`. The sampling and the limits that
+        are not given are the sealed rollout's.
         """
         return self._submit(traces, fork={"id": rollout_id, "turn": turn}, n=n, **options)
 
+    def replay(self, /, rollout_id: str, *, traces: bool = False, **options: Any) -> Run:
+        """Run a sealed rollout again on its recorded replies, with no model. The options are those of `run`.
+
+        The episode's metric `replay_differences` counts the tool results that came out otherwise, and its
+        `missing_results` those that never came.
+        """
+        return self._submit(traces, replay=rollout_id, **options)
+
     def _submit(self, traces: bool, **fields: Any) -> Run:
-        reply = self._http.call("POST", "/api/runs", **fields)
-        return Run(self, reply["id"], reply["total"], traces)
+        fields["hide"] = [os.path.abspath(path) for path in path_list(fields.get("hide", ()))] or None
+        reply = self._post("/api/runs", **fields)
+        may_stop = bool(fields.get("stop_after") or fields.get("resume"))
+        return Run(self, reply["id"], reply["total"], traces, may_stop)
+
+    def _post(self, path: str, **fields: Any) -> Any:
+        if isinstance(fields.get("timeout"), timedelta):
+            fields["timeout"] = fields["timeout"].total_seconds()
+        return self._http.call("POST", path, **fields)
 
     def trace(self, rollout_id: str) -> Trace:
         """Return all that is recorded of a rollout."""
@@ -220,11 +278,12 @@ class Session(Endpoint):
 class Run:
     """Rollouts that the server is running. Iterating yields each as it finishes; leaving the loop cancels the rest."""
 
-    def __init__(self, server: Server, run_id: str, total: int, traces: bool) -> None:
+    def __init__(self, server: Server, run_id: str, total: int, traces: bool, may_stop: bool = False) -> None:
         self.id = run_id
         self.total = total
         self._server = server
         self._traces = traces
+        self._may_stop = may_stop
         self._received = 0
 
     def cancel(self) -> None:
@@ -253,35 +312,13 @@ class Run:
                 if error.status is not None:
                     raise
                 time.sleep(0.1)  # A connection broke. If the server still answers below, the stream is taken up again.
-            if self._received < self.total:
+            # A run that stops early has all its rollouts if the last of them were under way, but as interrupted.
+            if self._received < self.total or self._may_stop:
                 state = http.call("GET", f"/api/runs/{self.id}")
                 if state["done"] and self._received == state["finished"]:
                     if state.get("error"):
                         raise ServerError(f"the run stopped after {self._received} rollouts: {state['error']}")
                     return
-
-
-def task_list(tasks: Iterable[Task] | os.PathLike[str]) -> list[dict[str, Any]]:
-    if isinstance(tasks, os.PathLike):
-        return list(_read_tasks(tasks))
-    if isinstance(tasks, (str, Mapping)):
-        raise TypeError("tasks must be a list of prompts or dicts, or the pathlib.Path of a task file")
-    return [{"prompt": task} if isinstance(task, str) else dict(task) for task in tasks]
-
-
-def _read_tasks(path: os.PathLike[str]) -> Generator[dict[str, Any], None, None]:
-    name = os.fspath(path)
-    data = b"" if os.path.isdir(path) else Path(path).read_bytes()
-    if os.path.isdir(path) or data.startswith(b"PAR1"):
-        raise ValueError(f"{name}: only JSON Lines and a JSON array are read here; pass other tasks as a list of dicts")
-    text = data.decode(json.detect_encoding(data))
-    array = text.lstrip().startswith("[")
-    for number, part in enumerate([text] if array else text.split("\n")):
-        try:
-            found = json.loads(part) if part.strip() else []
-        except json.JSONDecodeError as error:
-            raise ValueError(f"{name}:{number + error.lineno}: not valid JSON: {error.msg}") from None
-        yield from found if isinstance(found, list) else [found]
 
 
 def _path(rollout_id: str) -> str:

@@ -10,8 +10,8 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,8 +19,10 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ._client import Run, Server, Task, task_list
+from ._client import Run, Server
 from ._http import ServerError
+from ._streaks import Streaks
+from ._tasks import Tasks, path_list, read_tasks
 from .records import Episode, ModelState
 
 __all__ = ["Cluster"]
@@ -38,6 +40,23 @@ class _Model(NamedTuple):
     serial: int
     version: str | None
     paused: bool
+
+
+class _Job(NamedTuple):
+    """One rollout to run. `task` is its task's place among those submitted, and `request` is for POST /api/runs."""
+
+    task: int
+    request: dict[str, Any]
+
+
+@contextmanager
+def _unless_unknown() -> Generator[None, None, None]:
+    """Leave the block quietly if the server has no such rollout or run."""
+    try:
+        yield
+    except ServerError as error:
+        if error.status != 404:
+            raise
 
 
 class _Node:
@@ -82,10 +101,23 @@ class _Node:
             self._restart_if_dead()
             raise
 
-    def rollout(self, model: _Model, batch: str, task: dict[str, Any], options: dict[str, Any]) -> Episode | None:
+    def has(self, model: _Model, rollout_id: str) -> bool:
+        with _unless_unknown():
+            self._serve(model).trace(rollout_id)
+            return True
+        return False
+
+    def finished(self, model: _Model, request: dict[str, Any]) -> list[Episode] | None:
+        """Return what this node has finished of the run that the request resumes, or None if it had no part in it."""
+        with _unless_unknown():
+            return list(self._serve(model)._submit(**request, dry_run=True))
+        return None
+
+    def rollout(self, model: _Model, batch: str, request: dict[str, Any]) -> Episode | None:
+        """Run the one rollout of a request. None means that it has to be run again."""
         try:
             server = self._serve(model)
-            run = server.run([task], **options)
+            run = server._submit(**request)
             with self._lock:
                 self._runs[run] = batch
                 if batch in self._cancelled:
@@ -153,50 +185,114 @@ class Cluster:
             self.close()
             raise
 
-    def run(
-        self, tasks: Iterable[Task] | os.PathLike[str], *, n: int = 1, **options: Any
-    ) -> Generator[Episode, None, None]:
+    def run(self, tasks: Tasks, *, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
         """Run each task n times, as `Server.run` does, and yield the rollouts as they finish.
 
         A rollout whose node is lost is run again elsewhere, so each task yields exactly n. Rollouts start only while
         the loop is being driven; leaving it cancels those that are running.
         """
+        objects, task_file = read_tasks(tasks, options.pop("prompt_field", None))
+        if task_file:
+            # A node may have a copy of the driver's folder elsewhere, in which only the path as given finds the file.
+            options["hide"] = [*path_list(options.get("hide", ())), task_file, tasks]
+        yield from self._run([{"tasks": [task]} for task in objects], n, options, resumed={"tasks": objects})
+
+    def fork(self, /, rollout_id: str, *, turn: int, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
+        """Fork a rollout as `Server.fork` does. The forks run on the node whose store has it."""
+        what = {"fork": {"id": rollout_id, "turn": turn}}
+        yield from self._run([what], n, options, resumed=what, only_on=self._node_with(rollout_id))
+
+    def replay(self, /, rollout_id: str, *, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
+        """Replay a rollout as `Server.replay` does, on the node whose store has it."""
+        what = {"replay": rollout_id}
+        yield from self._run([what], n, options, resumed=what, only_on=self._node_with(rollout_id))
+
+    def _node_with(self, rollout_id: str) -> str:
+        self._add_nodes()
+        for node, has in self._on_all("has", self._model, rollout_id).items():
+            if has:
+                return node
+        raise ServerError(f"no node has rollout {rollout_id!r} in its store", 404)
+
+    def _run(
+        self,
+        tasks: list[dict[str, Any]],
+        n: int,
+        options: dict[str, Any],
+        resumed: dict[str, Any],
+        only_on: str | None = None,
+    ) -> Generator[Episode, None, None]:
+        """Split a run into its rollouts. Each of tasks is the part of a request that names one; resumed names all."""
         if n < 1:
             raise ValueError("n must be at least 1")
-        todo = task_list(tasks)
         batch = uuid.uuid4().hex
-        options["name"] = options.get("name") or batch
-        waiting = deque(index for index in range(len(todo)) for _ in range(n))
+        shared = {"traces": False, **options}
+        stop_after, resume = shared.pop("stop_after", None), shared.pop("resume", None)
+        finished = self._finished({**shared, **resumed, "resume": resume, "n": n}) if resume else {}
+        shared["name"] = resume or shared.get("name") or batch
+
+        jobs: list[_Job] = []
+        for index, task in enumerate(tasks):
+            done = finished.get(index, [])
+            group = done[0].group if done else shared.get("group") or f"{batch}/{index}"
+            jobs += [_Job(index, {**shared, **task, "group": group})] * (n - len(done))
+            yield from done
+
+        streaks = Streaks([job.task for job in jobs], stop_after)
+        with closing(self._dispatch(batch, jobs, only_on)) as results:
+            for count, (number, episode) in enumerate(results, 1):
+                yield replace(episode, index=jobs[number].task)
+                if count < len(jobs):
+                    streaks.add(number, episode)
+
+    def _finished(self, request: dict[str, Any]) -> dict[int, list[Episode]]:
+        """Return, by task, the rollouts that count toward a resumed run: at most n, all of one group."""
+        self._add_nodes()
+        parts = [part for part in self._on_all("finished", self._model, request).values() if part is not None]
+        if not parts:
+            raise ServerError(f"no node has run {request['resume']!r} in its store", 404)
+        by_task: dict[int, list[Episode]] = {}
+        # Stores that were merged have rollouts in common.
+        for episode in {episode.id: episode for part in parts for episode in part}.values():
+            done = by_task.setdefault(episode.index, [])
+            if len(done) < request["n"] and all(other.group == episode.group for other in done):
+                done.append(episode)
+        return by_task
+
+    def _dispatch(
+        self, batch: str, jobs: list[_Job], only_on: str | None
+    ) -> Generator[tuple[int, Episode], None, None]:
+        """Run the jobs on whichever nodes have room, and yield each one's number and result."""
+        waiting = deque(range(len(jobs)))
         left = len(waiting)
-        # Finished calls, as (node, the task's index or None for a node that is starting, future).
+        # Finished calls, as (node, the job's number or None for a node that is starting, future).
         events: queue.SimpleQueue[tuple[str, int | None, Any]] = queue.SimpleQueue()
         running: dict[str, int] = {}
         ready: set[str] = set()
 
-        def watch(node: str, index: int | None, ref: Any) -> None:
+        def watch(node: str, job: int | None, ref: Any) -> None:
             # The callback holds ref, which keeps Ray from dropping the result.
-            ref.future().add_done_callback(lambda future, ref=ref: events.put((node, index, future)))
+            ref.future().add_done_callback(lambda future, ref=ref: events.put((node, job, future)))
 
         def await_start(node: str) -> None:
             watch(node, None, self._call(node, "store", self._model))
 
         def fill(node: str) -> None:
             while waiting and node in ready and running[node] < self._concurrency:
-                index = waiting.popleft()
+                job = waiting.popleft()
                 running[node] += 1
-                its = {**options, "group": options.get("group") or f"{batch}/{index}"}
-                watch(node, index, self._actors[node].rollout.remote(self._model, batch, todo[index], its))
+                watch(node, job, self._actors[node].rollout.remote(self._model, batch, jobs[job].request))
 
         look_at = 0.0
         try:
             while left:
                 if time.monotonic() >= look_at:
                     look_at = time.monotonic() + _NEW_NODES_EVERY
-                    for node in self._add_nodes() - running.keys():
+                    for node in self._usable(only_on) - running.keys():
                         running[node] = 0
                         await_start(node)
                 try:
-                    node, index, future = events.get(timeout=_NEW_NODES_EVERY)
+                    node, job, future = events.get(timeout=_NEW_NODES_EVERY)
                 except queue.Empty:
                     continue
                 try:
@@ -204,13 +300,13 @@ class Cluster:
                 except _LOST:
                     result = None
                 except RayTaskError as error:
-                    if not isinstance(error.cause, ServerError):
+                    if not isinstance(error.cause, ServerError) or job is None:
                         raise
                     # The node was given this task alone.
-                    message = str(error.cause).replace("tasks[0]", f"tasks[{index}]", 1)
+                    message = str(error.cause).replace("tasks[0]", f"tasks[{jobs[job].task}]", 1)
                     raise ServerError(message, error.cause.status) from error
 
-                if index is None:
+                if job is None:
                     if result is None:
                         self._lose(node)
                     else:
@@ -220,7 +316,7 @@ class Cluster:
                     continue
                 running[node] -= 1
                 if result is None:
-                    waiting.appendleft(index)
+                    waiting.appendleft(job)
                     if node in ready:
                         ready.remove(node)
                         await_start(node)
@@ -229,7 +325,7 @@ class Cluster:
                     continue
                 left -= 1
                 fill(node)
-                yield replace(result, index=index)
+                yield job, result
         finally:
             if left:
                 self._on_all("cancel", batch)
@@ -272,6 +368,14 @@ class Cluster:
         states = self._on_all("set_model", model, wait).values()
         in_flight, waiting = sum(s.in_flight for s in states), sum(s.waiting for s in states)
         return ModelState(model.version or "", model.paused, in_flight, waiting)
+
+    def _usable(self, only_on: str | None) -> set[str]:
+        nodes = self._add_nodes()
+        if only_on is None:
+            return nodes
+        if only_on not in nodes:
+            raise ServerError(f"node {only_on} was lost, and with it the store of the rollout to start from")
+        return {only_on}
 
     def _add_nodes(self) -> set[str]:
         """Give each new node its actor, and return the nodes that are in use."""

@@ -178,6 +178,8 @@ class Episode(Summary):
     index: int = 0
     rows: list[Row] = field(default_factory=list, repr=False)
     trace: Trace | None = field(default=None, repr=False)
+    missing_results: int = field(default=0, repr=False)
+    """For a replay: how many of the recorded tool results it never gave."""
 
 
 @dataclass(frozen=True)

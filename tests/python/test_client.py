@@ -137,14 +137,60 @@ def test_run_yields_each_task_n_times_with_rows(server):
         assert episode.trace.messages()[-1]["content"] == "ok"
 
 
-def test_task_file_may_be_an_array_and_other_forms_are_refused_by_name(server):
+def test_task_file_may_have_any_form_and_a_bad_one_is_refused_by_line(server):
     tasks = Path("tasks.json")
     tasks.write_text(json.dumps(SCORED, indent=1), encoding="utf-8-sig")
-    assert sorted(e.reward for e in server.run(tasks)) == [0, 1]
-    for data, message in ((b'{"prompt": "a"}\n\n{', "tasks.json:3: not valid"), (b"PAR1\xff", "list of dicts")):
+    assert sorted((e.task_id, e.reward) for e in server.run(tasks)) == [("1", 0), ("2", 1)]
+    tasks.write_text('{"id": 1, "q": "a"}\n{"id": 1, "q": "b"}')
+    assert sorted(e.task["prompt"] for e in server.run(tasks, prompt_field="q")) == ["a", "b"]
+    for data, message in ((b'{"prompt": "a"}\n\n{', "tasks.json:3: not JSON"), (b"PAR1\xff", "unreadable Parquet")):
         tasks.write_bytes(data)
         with pytest.raises(ValueError, match=message):
             server.run(tasks)
+    with pytest.raises(FileNotFoundError):
+        server.run(Path("missing"))
+    with pytest.raises(ServerError, match="a Harbor task needs /tests"):  # It was read, and there is no sandbox here.
+        server.run(Path(__file__).parents[2] / "examples/tasks/harbor")
+
+
+def test_task_file_is_kept_from_the_agent_and_from_its_forks(settings, monkeypatch):
+    Path("repo").mkdir()
+    check = "test -e shown && test ! -e tasks.jsonl && test ! -e key"
+    for name in ("tasks.jsonl", "key", "shown"):
+        Path("repo", name).write_text(json.dumps({"prompt": "a", "check": check}))
+    with Server.start(workspace="repo", **settings) as server:
+        monkeypatch.chdir("repo")
+        client = Server.connect(server.url, server.admin_key)
+        (parent,) = client.run(Path("tasks.jsonl"), hide=["key"])
+        (fork,) = client.fork(parent.id, turn=0)
+        (replay,) = client.replay(fork.id)
+    assert [e.reward for e in (parent, fork, replay)] == [1, 1, 1]
+
+
+def test_run_stops_after_a_streak_and_is_resumed(server):
+    mended = Path("mended").absolute()
+    tasks = [{"prompt": str(i), "setup": f"test -e {mended}"} for i in range(20)]
+    (kept,) = server.run(["fine"], name="eval", timeout=timedelta(hours=1))
+    with pytest.raises(ServerError, match="in a row failed in the same way"):
+        list(server.run(tasks, name="eval", stop_after=3))
+    mended.touch()
+    episodes = list(server.run(["fine", *tasks[:2]], resume="eval"))
+    assert sorted((e.index, e.status) for e in episodes) == [(i, "completed") for i in range(3)]
+    assert (episodes[0].id, episodes[0].rows) == (kept.id, kept.rows)
+
+
+def test_replay_says_what_differed_and_what_never_came(settings):
+    slow = Path("slow").absolute()
+    steps = f'[{{shell = ["head -c 9 /dev/urandom | base64; test ! -e {slow} || sleep 600"]}}, {{say = "Done."}}]'
+    Path("script.toml").write_text(f"[[conversation]]\nsteps = {steps}")
+    with Server.start(model_script="script.toml", sandbox="none") as server:
+        (parent,) = server.run(["Go."])
+        server.pause()
+        (replay,) = server.replay(parent.id)
+        assert (replay.status, replay.metrics["replay_differences"], replay.missing_results) == ("completed", 1, 0)
+        slow.touch()
+        server.resume()
+        assert [(e.status, e.missing_results) for e in server.replay(parent.id, timeout=0.1)] == [("timeout", 1)]
 
 
 def test_fork_for_an_agent_of_ones_own(server):

@@ -79,6 +79,31 @@ def test_pause_and_version_reach_every_node_and_outlast_a_restart(settings):
         next(cluster.run(TASKS))
 
 
+def test_task_file_is_hidden_and_a_run_is_stopped_resumed_and_forked(settings, tmp_path):
+    repo, mended = tmp_path / "repo", tmp_path / "mended"
+    repo.mkdir()
+    tasks = repo / "tasks.jsonl"
+    setups = ["true", *[f"test -e {mended}"] * 4]
+    tasks.write_text("\n".join(json.dumps({"q": "a", "setup": s, "check": "test ! -e tasks.jsonl"}) for s in setups))
+    options = {"n": 2, "prompt_field": "q", "sampling": {"temperature": 0.25}}
+    with Cluster(concurrency=1, workspace=repo, **settings) as cluster:
+        first = []
+        with pytest.raises(ServerError, match="in a row failed in the same way: sandbox"):
+            first.extend(cluster.run(tasks, name="eval", stop_after=2, **options))
+        mended.touch()
+        episodes = list(cluster.run(tasks, resume="eval", **options))
+        assert Counter((e.index, e.reward) for e in episodes) == {(i, 1): 2 for i in range(5)}
+        assert len({(e.index, e.group) for e in episodes}) == len({e.group for e in episodes}) == 5
+        assert {e.id for e in first if e.reward} <= {e.id for e in episodes}
+        assert {e.id for e in cluster.run(tasks, resume="eval", **options)} == {e.id for e in episodes}
+        with pytest.raises(ServerError, match="no node has run"):
+            next(cluster.run(tasks, resume="other", **options))
+
+        forks = list(cluster.fork(episodes[0].id, turn=0, n=2, traces=True))
+        assert [(f.reward, f.trace.model_calls[0].sampling["temperature"]) for f in forks] == [(1, 0.25)] * 2
+        assert [(e.reward, e.turns) for e in cluster.replay(forks[0].id)] == [(1, 0)]
+
+
 def test_bad_setting_is_raised_on_the_driver(settings):
     with pytest.raises(ServerError, match="unknown flag: --max-turn"):
         Cluster(max_turn=3, **settings)

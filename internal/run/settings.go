@@ -1,0 +1,46 @@
+package run
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/interpose/interpose/interception"
+)
+
+// Settings are stored with each rollout, and its forks inherit them. A limit
+// that is nil was not chosen, and one of 0 was lifted.
+type Settings struct {
+	Sampling       interception.Sampling `json:"sampling,omitempty"`
+	MaxTurns       *int                  `json:"max_turns,omitempty"`
+	MaxTokensTotal *int                  `json:"max_tokens_total,omitempty"`
+	Timeout        *time.Duration        `json:"timeout_ns,omitempty"`
+	// Hidden lists files to keep from the agent, besides those that the host hides.
+	Hidden []string `json:"hidden,omitempty"`
+}
+
+// over returns s with its gaps filled from base. What either hides stays hidden.
+func (s Settings) over(base Settings) Settings {
+	sampling := interception.Sampling{}
+	maps.Copy(sampling, base.Sampling)
+	maps.Copy(sampling, s.Sampling)
+	hidden := slices.Concat(base.Hidden, s.Hidden)
+	slices.Sort(hidden)
+	return Settings{
+		Sampling:       sampling,
+		MaxTurns:       cmp.Or(s.MaxTurns, base.MaxTurns),
+		MaxTokensTotal: cmp.Or(s.MaxTokensTotal, base.MaxTokensTotal),
+		Timeout:        cmp.Or(s.Timeout, base.Timeout),
+		Hidden:         slices.Compact(hidden),
+	}
+}
+
+// decode is json.Unmarshal, except that a 64-bit seed arrives whole.
+func decode(data []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	return decoder.Decode(into)
+}

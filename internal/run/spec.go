@@ -1,0 +1,160 @@
+// Package run takes a run from its description to its results.
+//
+// The command line and the control API, and through that Python and Ray, each
+// fill in a [Spec]. [Host.Plan] checks it, records it and works out which rollouts
+// it needs, and [Plan.Run] runs those. A fork, a replay and a resumed run are
+// Specs that take over something stored: see [Spec.Fork] and [Spec.Resume].
+package run
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+
+	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/rollout"
+)
+
+// Spec describes a run. It holds only what its caller chose: a field that is
+// zero or nil is inherited, or has the host's default. The fields that have a
+// JSON name are stored with the run, and come back when it is resumed.
+type Spec struct {
+	// Name is recorded as each rollout's run. If it is empty, the run gets a new ID.
+	Name string `json:"-"`
+	// Submission sets this Spec apart where several may share a Name, as in the
+	// control API. A task's group is then SUBMISSION/INDEX, and otherwise NAME/TASK.
+	Submission string `json:"-"`
+
+	// TaskFile is the file or folder that the tasks are from. Agents never see it.
+	TaskFile    string `json:"task_file,omitempty"`
+	PromptField string `json:"prompt_field,omitempty"`
+	// Tasks is given by the caller, or read from TaskFile by [Spec.LoadTasks].
+	Tasks []*rollout.Task `json:"-"`
+
+	// N is the number of rollouts of each task. The default is 1.
+	N int `json:"n,omitempty"`
+	// StopAfter stops the run when this many rollouts in a row fail in the same way. 0 means never.
+	StopAfter *int `json:"stop_after,omitempty"`
+	// DryRun checks the Spec and finds what a resumed run has finished, but starts nothing.
+	DryRun bool `json:"-"`
+
+	Harness string               `json:"harness,omitempty"`
+	Enforce interception.Enforce `json:"enforce,omitempty"`
+	// Group puts the rollouts of all tasks in one group.
+	Group    string          `json:"group,omitempty"`
+	Metadata json.RawMessage `json:"metadata,omitempty"`
+	Settings
+	// WholeSampling makes Sampling replace what is inherited. Otherwise it is laid over that, key by key.
+	WholeSampling bool `json:"-"`
+
+	// Replay is set by [Spec.Fork] and [Spec.ReplayOf].
+	Replay *interception.Replay `json:"-"`
+
+	resumed bool
+	// inherited is from the parent rollout or the resumed run. It takes the place
+	// of the host's defaults, unless it is partial: then they fill its gaps.
+	inherited *Settings
+	partial   bool
+}
+
+// Defaults are a host's choices for a Spec that makes none and inherits none.
+type Defaults struct {
+	Enforce interception.Enforce
+	Settings
+}
+
+// Refusal is a fault in a Spec, found before anything has started.
+type Refusal struct {
+	// Field names the part that is at fault, as the control API spells it.
+	Field string
+	// Busy is set if the same Spec can be run once other work has finished.
+	Busy bool
+	Err  error
+}
+
+func (r *Refusal) Error() string { return r.Err.Error() }
+func (r *Refusal) Unwrap() error { return r.Err }
+
+func refuse(field, format string, args ...any) error {
+	return &Refusal{Field: field, Err: fmt.Errorf(format, args...)}
+}
+
+// LoadTasks fills in Tasks from the task file or the parent rollout, unless there
+// are some. [Host.Plan] calls it. Call it earlier to refuse a bad file before a host is started.
+func (s *Spec) LoadTasks() error {
+	switch {
+	case len(s.Tasks) > 0:
+		return nil
+	case s.Replay != nil:
+		task, err := rollout.ParseTask(s.Replay.Trace.Task)
+		if err != nil {
+			return refuse("tasks", "the task of rollout %.8s cannot be run: %w", s.Replay.Trace.ID, err)
+		}
+		s.Tasks = []*rollout.Task{task}
+		return nil
+	case s.TaskFile != "":
+		tasks, err := rollout.LoadTasks(s.TaskFile, s.PromptField)
+		if err != nil {
+			return &Refusal{Field: "task_file", Err: err}
+		}
+		s.Tasks = tasks
+		return nil
+	case s.resumed:
+		return refuse("tasks", "run %s did not get its tasks from a file, so give them again", s.Name)
+	}
+	return refuse("tasks", "want a list of at least one task, or a task file")
+}
+
+// Options returns what each rollout of the Spec is opened with. A rollout whose
+// agent the trainer starts needs no more than this, and no [Plan].
+func (s *Spec) Options(defaults Defaults) interception.Options {
+	settings := s.settle(defaults)
+	opts := interception.Options{Enforce: cmp.Or(s.Enforce, defaults.Enforce), Replay: s.Replay}
+	opts.Run, opts.Group, opts.Metadata = s.Name, s.Group, s.Metadata
+	opts.Sampling = settings.Sampling
+	opts.MaxTurns = valueOf(settings.MaxTurns)
+	opts.MaxTokensTotal = valueOf(settings.MaxTokensTotal)
+	opts.Timeout = valueOf(settings.Timeout)
+	opts.Settings, _ = json.Marshal(settings) // its values were read from JSON
+	if s.Replay != nil {
+		opts.Task, opts.TaskID = s.Replay.Trace.Task, s.Replay.Trace.TaskID
+	}
+	return opts
+}
+
+// settle returns the settings that hold: the Spec's own, over those that it inherits or else the defaults.
+func (s *Spec) settle(defaults Defaults) Settings {
+	base := defaults.Settings
+	if s.partial {
+		base = s.inherited.over(base)
+	} else if s.inherited != nil {
+		base = *s.inherited
+	}
+	if s.WholeSampling {
+		base.Sampling = nil
+	}
+	own := s.Settings
+	own.Hidden = absolutes(append([]string{s.TaskFile}, s.Hidden...))
+	return own.over(base)
+}
+
+// absolutes returns the paths that are not empty, in a form that holds from any folder.
+func absolutes(paths []string) []string {
+	var all []string
+	for _, path := range paths {
+		if path != "" {
+			path, _ = filepath.Abs(path) // fails only without a working folder
+			all = append(all, path)
+		}
+	}
+	return all
+}
+
+func valueOf[T any](p *T) T {
+	if p == nil {
+		var zero T
+		return zero
+	}
+	return *p
+}
