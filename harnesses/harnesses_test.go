@@ -49,6 +49,8 @@ func sample() Rollout {
 	}
 }
 
+func access(url string) []string { return []string{"INTERPOSE_URL=" + url, "INTERPOSE_API_KEY=key"} }
+
 func dump(processes []Process) string { return fmt.Sprintf("%s", processes) }
 
 func TestEveryHarness(t *testing.T) {
@@ -79,7 +81,10 @@ func TestEveryHarness(t *testing.T) {
 }
 
 func TestProducts(t *testing.T) {
-	for _, p := range []product{claudeCode, codexCLI} {
+	for _, p := range []struct{ name, npm, tested string }{
+		{"claude", "@anthropic-ai/claude-code", "2.1.358"},
+		{"codex", "@openai/codex", "0.177.3"},
+	} {
 		t.Run(p.name, func(t *testing.T) {
 			install := "npm install -g " + p.npm + "@" + p.tested
 			t.Setenv("PATH", t.TempDir())
@@ -133,6 +138,7 @@ func TestOptionsThatDoNotApplyAreRefused(t *testing.T) {
 }
 
 func TestAPromptTooLongForAVariableIsNotLost(t *testing.T) {
+	const maxVariable = 130_000
 	r := sample()
 	r.Turns[0] = trace.Text(strings.Repeat("a", maxVariable))
 	if _, err := build(t, "command", Options{Command: `agent "$INTERPOSE_PROMPT"`}).Processes(r); err == nil {
@@ -196,7 +202,7 @@ func TestTheHookCommandDeniesOnAnyFailureOfItsOwn(t *testing.T) {
 	os.WriteFile(filepath.Join(dir, "interpose.toml"), []byte("not TOML"), 0o600)
 	hook := func(url string, args ...string) string {
 		cmd := exec.Command(testbin.Path(t), slices.Insert(args, 0, "hook")...)
-		cmd.Dir, cmd.Env, cmd.Stdin = dir, Rollout{URL: url, Key: "key"}.access(), strings.NewReader("event")
+		cmd.Dir, cmd.Env, cmd.Stdin = dir, access(url), strings.NewReader("event")
 		if strings.HasSuffix(url, "/silent") {
 			cmd.Env = append(cmd.Env, "INTERPOSE_HOOK_TIMEOUT=50ms")
 		}
@@ -226,7 +232,7 @@ func BenchmarkHookCommand(b *testing.B) {
 	var cpu time.Duration
 	for b.Loop() {
 		cmd := exec.Command(bin, "hook")
-		cmd.Env, cmd.Stdin = Rollout{URL: server.URL, Key: "key"}.access(), strings.NewReader("{}")
+		cmd.Env, cmd.Stdin = access(server.URL), strings.NewReader("{}")
 		if out, err := cmd.Output(); string(out) != "{}\n" {
 			b.Fatalf("%s, %v", out, err)
 		}

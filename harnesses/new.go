@@ -2,9 +2,10 @@ package harnesses
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strings"
+
+	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/agent"
 )
 
 // Options adjusts a built-in harness. [New] refuses one that does not apply.
@@ -37,41 +38,38 @@ type MCPServer struct {
 // New returns the built-in harness "bash", "claude", "codex" or "command". It
 // finds the agent's program and asks it for its version.
 func New(ctx context.Context, name string, opts Options) (Harness, error) {
-	build := map[string]func(context.Context, Options) (Harness, error){
-		"bash": newBash, "claude": newClaude, "codex": newCodex, "command": newCommand,
-	}[name]
-	if build == nil {
-		return nil, fmt.Errorf("unknown harness %q: use bash, claude, codex or command", name)
+	profile := agent.Named(name)
+	if profile == nil {
+		return nil, fmt.Errorf("unknown harness %q: use %s", name, agent.Names())
 	}
-	if err := opts.check(name); err != nil {
+	servers := map[string]agent.MCPServer{}
+	for name, server := range opts.MCPServers {
+		servers[name] = agent.MCPServer(server)
+	}
+	program, err := profile.Start(ctx, agent.Options{
+		Bin: opts.Bin, Command: opts.Command, Args: opts.Args, Env: opts.Env, MCPServers: servers, ContextWindow: opts.ContextWindow,
+	})
+	if err != nil {
 		return nil, err
 	}
-	return build(ctx, opts)
+	return builtIn{profile, program}, nil
 }
 
-func (o Options) check(name string) error {
-	product := name == "claude" || name == "codex"
-	switch {
-	case o.Bin != "" && name == "bash":
-		return errors.New("the bash harness is built in and takes no program; choose claude, codex or command")
-	case o.Command != "" && name != "command":
-		return fmt.Errorf("the %s harness takes no command; choose the command harness", name)
-	case len(o.MCPServers) > 0 && !product:
-		return fmt.Errorf("the %s harness takes no MCP servers; choose claude or codex", name)
-	case o.ContextWindow != 0 && !product:
-		return fmt.Errorf("the %s harness takes no context window; choose claude or codex", name)
-	case o.ContextWindow < 0:
-		return errors.New("the context window must be above 0")
+// builtIn is the harness of an agent that has a profile.
+type builtIn struct {
+	profile *agent.Profile
+	program agent.Program
+}
+
+func (h builtIn) Info() Info {
+	return Info{Name: h.profile.Name, Enforce: interception.Enforce(h.profile.Enforce), Mounts: h.program.Mounts, Warning: h.program.Warning}
+}
+
+func (h builtIn) Processes(r Rollout) ([]Process, error) {
+	own, err := h.program.Processes(agent.Rollout(r))
+	var processes []Process
+	for _, p := range own {
+		processes = append(processes, Process(p))
 	}
-	for i, pair := range o.Env {
-		if strings.Index(pair, "=") < 1 {
-			return fmt.Errorf("variable %d of the harness's environment is not NAME=VALUE", i+1)
-		}
-	}
-	for name, server := range o.MCPServers {
-		if (server.Command == "") == (server.URL == "") {
-			return fmt.Errorf(`MCP server %q needs either "command" or "url"`, name)
-		}
-	}
-	return nil
+	return processes, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/trace"
 )
@@ -60,25 +61,52 @@ func newChain(interceptors []Interceptor) (chain, error) {
 	return c, nil
 }
 
+func (c chain) handles(event string) bool { return len(c[event]) > 0 }
+
 // judge runs a chain for one rollout, one event at a time.
 type judge struct {
 	chain   chain
+	conv    *conversation.Conversation
 	rollout *Rollout
 	// secrets are removed from the errors of interceptors.
 	secrets []string
 	log     zerolog.Logger
 	// receipts grows with every run, until its owner takes it.
 	receipts []trace.Receipt
+	// observe, if not nil, is told of every run.
+	observe func(_ trace.Receipt, given any, _ []Action)
 }
 
-func (j *judge) handles(event string) bool { return len(j.chain[event]) > 0 }
+// cite points the latest receipts of an event at the node that the event was about.
+func (j *judge) cite(event string, n *conversation.Node) {
+	for i := range j.receipts {
+		if r := &j.receipts[i]; r.Event == event && r.Node == nil {
+			r.Node = n.Ref()
+		}
+	}
+}
+
+// invocation is one interceptor's function, with the event that it is to be given.
+type invocation struct {
+	// given is nil for an event that takes no actions.
+	given any
+	run   func(context.Context) ([]Action, error)
+}
+
+func acting[E any](f func(context.Context, E) ([]Action, error), event E) invocation {
+	return invocation{event, func(ctx context.Context) ([]Action, error) { return f(ctx, event) }}
+}
+
+func observing[E any](f func(context.Context, E) error, event E) invocation {
+	return invocation{nil, func(ctx context.Context) ([]Action, error) { return nil, f(ctx, event) }}
+}
 
 // stage is one event on its way down the chain.
 type stage struct {
 	event      string
 	toolCallID string
 	// bind returns ic's function, bound to the event as it now stands.
-	bind func(ic *Interceptor) func(context.Context) ([]Action, error)
+	bind func(ic *Interceptor) invocation
 	// check refuses an action, other than Terminate, that does not fit.
 	check func(Action) error
 	// apply carries out one interceptor's checked actions, and reports whether
@@ -94,37 +122,63 @@ type stage struct {
 // go on to its reader.
 func (j *judge) run(ctx context.Context, st stage) *trace.Ending {
 	for _, ic := range j.chain[st.event] {
-		receipt := trace.Receipt{Interceptor: ic.Name, Event: st.event, ToolCallID: st.toolCallID, Decision: "allow", Started: time.Now()}
-		actions, err := invoke(ctx, cmp.Or(ic.Timeout, DefaultTimeout), st.bind(ic))
-		receipt.DurationMS = float64(time.Since(receipt.Started).Microseconds()) / 1000
-		if ctx.Err() != nil {
-			return &trace.Ending{Status: trace.Interrupted, Reason: "ended while " + ic.Name + " was running"}
-		}
-		if err == nil {
-			err = checkAll(st, actions)
-		}
-		var end *trace.Ending
-		if err != nil {
-			actions, end = j.failed(st, ic, &receipt, err)
-		}
-		for _, a := range actions {
-			if err == nil && slices.Index(decisions, a.decision()) < slices.Index(decisions, receipt.Decision) {
-				receipt.Decision = a.decision()
-			}
-			if t, ok := a.(Terminate); ok && end == nil {
-				end = &trace.Ending{Status: trace.Terminated, Reason: t.Reason, FixedReward: &t.Reward}
-			}
-		}
-		final := len(actions) > 0 && st.apply(actions, &receipt)
-		if end != nil && err == nil {
-			receipt.Reason = end.Reason
-		}
-		j.receipts = append(j.receipts, receipt)
-		if err != nil && st.event != onError {
-			j.failure(ctx, Failure{Cause: trace.CauseInterceptor, Interceptor: ic.Name, Event: st.event, Message: receipt.Error})
-		}
+		end, final := j.runOne(ctx, st, ic)
 		if end != nil || final {
 			return end
+		}
+	}
+	return nil
+}
+
+func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *trace.Ending, final bool) {
+	receipt := trace.Receipt{Interceptor: ic.Name, Event: st.event, ToolCallID: st.toolCallID, Started: time.Now()}
+	bound := st.bind(ic)
+	actions, err := invoke(ctx, cmp.Or(ic.Timeout, DefaultTimeout), bound.run)
+	receipt.DurationMS = float64(time.Since(receipt.Started).Microseconds()) / 1000
+	if ctx.Err() != nil {
+		return &trace.Ending{Status: trace.Interrupted, Reason: "ended while " + ic.Name + " was running"}, true
+	}
+	if err == nil {
+		err = checkAll(st, actions)
+	}
+	if err == nil {
+		receipt.Decision = weightiest(actions)
+		end = termination(actions)
+	} else {
+		receipt.Decision, receipt.Error = "error", redact.Secrets(err.Error(), j.secrets...)
+		actions, end = j.failed(st, ic, receipt.Error)
+	}
+	if len(actions) > 0 {
+		final = st.apply(actions, &receipt)
+	}
+	if end != nil && err == nil {
+		receipt.Reason = end.Reason
+	}
+
+	j.receipts = append(j.receipts, receipt)
+	if j.observe != nil {
+		j.observe(receipt, bound.given, actions)
+	}
+	if err != nil && st.event != onError {
+		j.failure(ctx, Failure{Cause: trace.CauseInterceptor, Interceptor: ic.Name, Event: st.event, Message: receipt.Error})
+	}
+	return end, final
+}
+
+// weightiest returns the word that a receipt has for these actions.
+func weightiest(actions []Action) string {
+	first := len(decisions) - 1
+	for _, a := range actions {
+		first = min(first, slices.Index(decisions, a.decision()))
+	}
+	return decisions[first]
+}
+
+// termination returns the ending of the first Terminate among actions, or nil.
+func termination(actions []Action) *trace.Ending {
+	for _, a := range actions {
+		if t, ok := a.(Terminate); ok {
+			return &trace.Ending{Status: trace.Terminated, Reason: t.Reason, FixedReward: &t.Reward}
 		}
 	}
 	return nil
@@ -147,10 +201,9 @@ func checkAll(st stage, actions []Action) error {
 	return nil
 }
 
-// failed returns what ic's failure mode makes of err.
-func (j *judge) failed(st stage, ic *Interceptor, receipt *trace.Receipt, err error) ([]Action, *trace.Ending) {
-	receipt.Decision, receipt.Error = "error", redact.Secrets(err.Error(), j.secrets...)
-	j.log.Warn().Str("interceptor", ic.Name).Str("event", st.event).Msg(receipt.Error)
+// failed returns what ic's failure mode makes of its error.
+func (j *judge) failed(st stage, ic *Interceptor, message string) ([]Action, *trace.Ending) {
+	j.log.Warn().Str("interceptor", ic.Name).Str("event", st.event).Msg(message)
 	switch {
 	case ic.OnFailure == Ignore || st.event == onError:
 		return nil, nil
@@ -158,7 +211,7 @@ func (j *judge) failed(st stage, ic *Interceptor, receipt *trace.Receipt, err er
 		// The error itself could tell the policy how the guard works.
 		return st.block("Blocked: this could not be checked."), nil
 	}
-	reason := fmt.Sprintf("interceptor %s failed in %s: %s", ic.Name, st.event, receipt.Error)
+	reason := fmt.Sprintf("interceptor %s failed in %s: %s", ic.Name, st.event, message)
 	return nil, &trace.Ending{Status: trace.Failed, Cause: trace.CauseInterceptor, Reason: reason}
 }
 

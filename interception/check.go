@@ -1,11 +1,13 @@
 package interception
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
-	"sync"
 
+	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -15,7 +17,7 @@ type Finding struct {
 	// Turn counts the replies of the model up to here.
 	Turn int
 	// Given is the event: a *[Request], *[Response], *[Call] or *[Result]. It is nil
-	// for the events that take no actions, and after a timeout.
+	// for the events that take no actions.
 	Given   any
 	Actions []Action
 }
@@ -28,232 +30,261 @@ type Finding struct {
 // they see no result of a call that they answered, and nothing after they have
 // ended or failed the rollout. Its Workspace is empty.
 func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]Finding, error) {
-	c := &checker{
-		trace: t, view: make([]*trace.Message, len(t.Nodes)), placed: make([]bool, len(t.Nodes)),
-		calls: map[string]trace.ToolCall{}, answered: map[string]bool{}, samples: map[int]trace.ModelCall{},
-	}
-	ch, err := newChain(c.watched(interceptors))
+	chain, err := newChain(interceptors)
 	if err != nil {
 		return nil, err
 	}
 	open, seal := context.WithCancel(ctx)
 	defer seal()
-	c.judge = judge{chain: ch, rollout: &Rollout{Header: t.Header, ctx: open}}
+	c := newChecker(t)
+	c.judge = judge{chain: chain, conv: conversation.New(), rollout: &Rollout{Header: t.Header, ctx: open}, observe: c.observe}
 
 	end := cmp.Or(c.walk(ctx), &t.Ending)
+	c.at = nil
 	c.judge.end(ctx, *end)
-	c.collect(nil)
 	return c.findings, ctx.Err()
 }
 
+// checker takes a trace through the steps of a turn. The trace stands in for the
+// harness and the model.
 type checker struct {
 	trace *trace.Trace
 	judge judge
-	// Once a node is placed, view has its message as the model would have seen it,
-	// or nil if it was dropped.
-	view     []*trace.Message
-	placed   []bool
-	calls    map[string]trace.ToolCall
-	answered map[string]bool
+	// samples holds the model call of each sampled node, and outcomes that of each tool call.
 	samples  map[int]trace.ModelCall
+	outcomes map[string]trace.Outcome
+	// mappings holds what each node stands for, once it has been in a prompt.
+	mappings []*conversation.Mapping
 	// dropped holds the recorded receipts whose dropped prompts, which are in no
 	// node, have yet to be judged.
-	dropped  []trace.Receipt
+	dropped []trace.Receipt
+	// neverRan holds the calls of replies that these interceptors replaced.
+	neverRan map[string]bool
+	// unanswered holds the last reply's calls, if the record has a result for none
+	// of them, and offered the tools of that reply.
+	unanswered []*conversation.Call
+	offered    json.RawMessage
+
+	// at is the node that is being judged, and turn the number of the last reply.
+	at       *int
 	turn     int
 	findings []Finding
-
-	// acted holds what the interceptors of the present event returned, by name. A
-	// run that has timed out may still be writing, hence the lock.
-	mu    sync.Mutex
-	acted map[string]Finding
 }
 
-func (c *checker) watched(interceptors []Interceptor) []Interceptor {
-	all := slices.Clone(interceptors)
-	for i := range all {
-		ic := &all[i]
-		ic.OnRequest, ic.OnResponse = watch(c, ic.Name, ic.OnRequest), watch(c, ic.Name, ic.OnResponse)
-		ic.OnToolCall, ic.OnToolResult = watch(c, ic.Name, ic.OnToolCall), watch(c, ic.Name, ic.OnToolResult)
+func newChecker(t *trace.Trace) *checker {
+	c := &checker{
+		trace: t, samples: map[int]trace.ModelCall{}, outcomes: map[string]trace.Outcome{},
+		mappings: make([]*conversation.Mapping, len(t.Nodes)), neverRan: map[string]bool{},
 	}
-	c.acted = map[string]Finding{}
-	return all
-}
-
-func watch[E any](c *checker, name string, f func(context.Context, E) ([]Action, error)) func(context.Context, E) ([]Action, error) {
-	if f == nil {
-		return nil
-	}
-	return func(ctx context.Context, event E) ([]Action, error) {
-		actions, err := f(ctx, event)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if ctx.Err() == nil {
-			c.acted[name] = Finding{Given: event, Actions: actions}
-		}
-		return actions, err
-	}
-}
-
-// collect turns the receipts of the last event, which was about node, into findings.
-func (c *checker) collect(node *int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, receipt := range c.judge.receipts {
-		if receipt.Decision == "allow" {
-			continue
-		}
-		f := c.acted[receipt.Interceptor]
-		if f.Receipt, f.Turn, f.Node = receipt, c.turn, node; receipt.Error != "" {
-			f.Actions = nil
-		}
-		c.findings = append(c.findings, f)
-	}
-	c.judge.receipts = nil
-	clear(c.acted)
-}
-
-// walk returns the ending that the interceptors give the rollout, or nil.
-func (c *checker) walk(ctx context.Context) *trace.Ending {
-	t := c.trace
 	for _, call := range t.ModelCalls {
 		if call.Node != nil {
 			c.samples[*call.Node] = call
 		}
 	}
+	for _, call := range t.ToolCalls {
+		c.outcomes[call.ID] = call.Outcome
+	}
 	c.dropped = slices.DeleteFunc(slices.Clone(t.Receipts), func(r trace.Receipt) bool { return len(r.Dropped) == 0 })
-	isParent := make([]bool, len(t.Nodes))
-	for _, n := range t.Nodes {
+	return c
+}
+
+func (c *checker) observe(receipt trace.Receipt, given any, actions []Action) {
+	if receipt.Decision == "allow" {
+		return
+	}
+	if receipt.Error != "" {
+		actions = nil
+	}
+	receipt.Node = c.at
+	c.findings = append(c.findings, Finding{Receipt: receipt, Turn: c.turn, Given: given, Actions: actions})
+}
+
+// noReply stands for the reply to a prompt that has none.
+const noReply = -1
+
+// walk returns the ending that the interceptors give the rollout, or nil.
+func (c *checker) walk(ctx context.Context) *trace.Ending {
+	isParent := make([]bool, len(c.trace.Nodes))
+	for _, n := range c.trace.Nodes {
 		if n.Parent != nil {
 			isParent[*n.Parent] = true
 		}
 	}
-
 	end := c.judge.start(ctx)
-	c.collect(nil)
-	for _, n := range t.Nodes {
+	for _, n := range c.trace.Nodes {
 		switch {
 		case end != nil:
+			return end
 		case n.Origin == trace.FromModel && n.CopyOf == nil:
-			if end = c.request(ctx, n.Parent, n.ID); end == nil {
+			end = c.prompt(ctx, n.Parent, n.ID)
+			if end == nil {
 				end = c.reply(ctx, n)
 			}
 		case !isParent[n.ID] && n.Message.Role != trace.Assistant:
-			end = c.request(ctx, &n.ID, -1) // the rollout ended before the model answered this
+			end = c.prompt(ctx, &n.ID, noReply) // the rollout ended before the model answered this
 		}
 	}
 	if end == nil && len(c.dropped) > 0 {
-		end = c.request(ctx, nil, -1)
+		end = c.prompt(ctx, nil, noReply)
 	}
-	// Calls that the harness reported by itself, and results that wait in an open
-	// rollout, are in the ledger only.
-	for _, entry := range t.ToolCalls {
+	if end != nil {
+		return end
+	}
+	return c.ledger(ctx)
+}
+
+// ledger judges what is in no node: calls that the harness reported by itself, and
+// results that wait in an open rollout.
+func (c *checker) ledger(ctx context.Context) (end *trace.Ending) {
+	c.at = nil
+	for _, entry := range c.trace.ToolCalls {
 		if end == nil && entry.Node == nil {
-			end = c.call(ctx, trace.ToolCall{ID: entry.ID, Name: entry.Name, Arguments: entry.Arguments}, nil)
+			end = c.judge.call(ctx, c.judge.conv.AddCall(trace.ToolCall{ID: entry.ID, Name: entry.Name, Arguments: entry.Arguments}))
 		}
-		if r := entry.Result; end == nil && r != nil && (r.Origin == trace.FromHarness || r.Original != nil) {
-			end = c.result(ctx, new(*cmp.Or(r.Original, &r.Message)), nil)
+		if end == nil && entry.Result != nil {
+			_, end = c.message(ctx, trace.Node{Origin: entry.Result.Origin, Message: entry.Result.Message, Original: entry.Result.Original})
 		}
 	}
 	return end
 }
 
-// request judges what is new on the path to tip, which led to the reply with this
-// ID, or to none if that is -1.
-func (c *checker) request(ctx context.Context, tip *int, reply int) *trace.Ending {
-	var path []*trace.Node
-	for at := tip; at != nil; at = c.trace.Nodes[*at].Parent {
-		path = append(path, &c.trace.Nodes[*at])
-	}
-	slices.Reverse(path)
-	branch := trace.Main
+// prompt judges what is new on the path to tip, which led to the reply with this ID.
+func (c *checker) prompt(ctx context.Context, tip *int, reply int) *trace.Ending {
+	q := question{tools: c.samples[reply].Tools}
+	var path []*conversation.Mapping
 	if tip != nil {
-		branch = c.declared(c.trace.Nodes[max(*tip, reply)])
-	}
-	// Each of fresh is a place that holds a new message. A change gets a new pointer.
-	var fresh []**trace.Message
-	for _, n := range path {
-		if c.placed[n.ID] {
-			continue
-		}
-		c.placed[n.ID], c.view[n.ID] = true, &n.Message
-		if n.CopyOf != nil && c.placed[*n.CopyOf] {
-			c.view[n.ID] = c.view[*n.CopyOf]
-		} else if n.Origin == trace.FromHarness || n.Original != nil {
-			m := new(*cmp.Or(n.Original, &n.Message))
-			if m.Role == trace.Tool && c.answered[m.ToolCallID] {
-				continue
-			}
-			if end := c.result(ctx, m, &n.ID); end != nil {
+		q.label = c.label(c.trace.Nodes[max(*tip, reply)])
+		for _, n := range c.trace.Path(*tip) {
+			isNew, end := c.place(ctx, n)
+			if end != nil {
 				return end
 			}
-			c.view[n.ID], fresh = m, append(fresh, &c.view[n.ID])
+			if isNew {
+				q.unseen = append(q.unseen, c.mappings[n.ID])
+			}
+			path = append(path, c.mappings[n.ID])
 		}
 	}
-	var extra []*trace.Message
-	for len(c.dropped) > 0 && (tip == nil || c.dropped[0].Node == nil || *c.dropped[0].Node <= *tip) {
-		for _, m := range c.dropped[0].Dropped {
-			extra = append(extra, &m)
+	dropped := c.droppedBefore(tip)
+	if reply == noReply && len(dropped) == 0 && c.placedBySeal(*tip) {
+		return nil
+	}
+	q.unseen = append(q.unseen, dropped...)
+	q.messages = func() func() []*trace.Message { return messagesOf(append(path, dropped...)) }
+	q.retold, q.retellings = c.retold(q)
+	c.at = tip
+	_, end := c.judge.prompt(ctx, q)
+	return end
+}
+
+// place gives a node its mapping, and reports whether that is a new message of the harness.
+func (c *checker) place(ctx context.Context, n trace.Node) (isNew bool, end *trace.Ending) {
+	if c.mappings[n.ID] != nil {
+		return false, nil
+	}
+	if n.CopyOf != nil && c.mappings[*n.CopyOf] != nil {
+		c.mappings[n.ID] = c.mappings[*n.CopyOf]
+		return false, nil
+	}
+	c.at = &n.ID
+	c.mappings[n.ID], end = c.message(ctx, n)
+	return !c.mappings[n.ID].Seen, end
+}
+
+// message returns a mapping for a node, and judges it if it is a result. It counts as
+// seen unless the harness sent it, and would have under these interceptors too.
+func (c *checker) message(ctx context.Context, n trace.Node) (*conversation.Mapping, *trace.Ending) {
+	conv := c.judge.conv
+	call := conv.Call(n.Message.ToolCallID)
+	answered := call != nil && call.Answer != nil
+	ours := n.Origin != trace.FromHarness && n.Original == nil
+	if ours || answered || c.neverRan[n.Message.ToolCallID] {
+		mp := conv.NewMapping(&n.Message)
+		mp.Seen = true
+		return mp, nil
+	}
+	mp := conv.NewMapping(new(*cmp.Or(n.Original, &n.Message)))
+	if mp.Role != trace.Tool {
+		return mp, nil
+	}
+	if call == nil {
+		call = conv.AddCall(trace.ToolCall{ID: n.Message.ToolCallID})
+	}
+	return mp, c.judge.result(ctx, call, mp)
+}
+
+// droppedBefore takes the prompts that the record dropped on the way to tip, or all if that is nil.
+func (c *checker) droppedBefore(tip *int) []*conversation.Mapping {
+	var all []*conversation.Mapping
+	for len(c.dropped) > 0 {
+		receipt := c.dropped[0]
+		if tip != nil && receipt.Node != nil && *receipt.Node > *tip {
+			break
+		}
+		for _, m := range receipt.Dropped {
+			all = append(all, c.judge.conv.NewMapping(&m))
 		}
 		c.dropped = c.dropped[1:]
 	}
-	for i := range extra {
-		fresh = append(fresh, &extra[i])
-	}
-	cited := func(r trace.Receipt) bool { return r.Event == onRequest && r.Node != nil && *r.Node == *tip }
-	if reply < 0 && extra == nil && path[len(path)-1].Message.Role == trace.Tool && !slices.ContainsFunc(c.trace.Receipts, cited) {
-		return nil // results that the seal placed: no request is known to have brought them
-	}
-
-	defer c.collect(tip)
-	return c.judge.request(ctx, func() *Request {
-		fresh = slices.DeleteFunc(fresh, func(m **trace.Message) bool { return *m == nil })
-		all := make([]*trace.Message, 0, len(path)+len(extra))
-		for _, n := range path {
-			all = append(all, c.view[n.ID])
-		}
-		all = slices.DeleteFunc(append(all, extra...), func(m *trace.Message) bool { return m == nil })
-		r := &Request{Branch: branch, Tools: c.samples[reply].Tools, messages: func() []*trace.Message { return all }}
-		for _, m := range fresh {
-			r.New = append(r.New, **m)
-		}
-		return r
-	}, func(a Action) {
-		switch a := a.(type) {
-		case Replace:
-			if m := fresh[a.Index]; *m != nil {
-				*m = new(a.apply(**m))
-			}
-		case Drop:
-			*fresh[a.Index] = nil
-		}
-	})
+	return all
 }
 
-// declared returns the branch that n's request would have stated.
-func (c *checker) declared(n trace.Node) trace.Branch {
+// placedBySeal reports whether a last node is a result that no request is known to have brought.
+func (c *checker) placedBySeal(id int) bool {
+	cites := func(r trace.Receipt) bool { return r.Event == onRequest && r.Node != nil && *r.Node == id }
+	return c.trace.Nodes[id].Message.Role == trace.Tool && !slices.ContainsFunc(c.trace.Receipts, cites)
+}
+
+// retold returns the last reply's calls and the new text that came in place of their results.
+func (c *checker) retold(q question) ([]*conversation.Call, []*conversation.Mapping) {
+	otherTools := len(q.tools) > len("null") && !bytes.Equal(q.tools, c.offered)
+	bringsResult := slices.ContainsFunc(q.unseen, func(mp *conversation.Mapping) bool { return mp.Role == trace.Tool })
+	if otherTools || bringsResult {
+		return nil, nil
+	}
+	return c.unanswered, slices.DeleteFunc(slices.Clone(q.unseen), func(mp *conversation.Mapping) bool { return mp.Role == trace.System })
+}
+
+func messagesOf(path []*conversation.Mapping) func() []*trace.Message {
+	var all []*trace.Message
+	for _, mp := range path {
+		if mp.Entry != nil {
+			all = append(all, mp.Entry.Message())
+		}
+	}
+	return func() []*trace.Message { return slices.Clip(all) }
+}
+
+// label returns what the request for n would have said of itself.
+func (c *checker) label(n trace.Node) conversation.Label {
+	agent := n.Agent
 	for n.Branch == trace.Replaced || n.Branch == trace.Abandoned {
 		if n.Parent == nil {
-			return trace.Main
+			return conversation.Label{}
 		}
 		n = c.trace.Nodes[*n.Parent]
 	}
-	return cmp.Or(n.Branch, trace.Main)
+	return conversation.Label{Declared: n.Branch, Agent: agent}
 }
 
 func (c *checker) reply(ctx context.Context, n trace.Node) *trace.Ending {
 	c.turn++
-	m, sample := &n.Message, c.samples[n.ID]
-	v, end := c.judge.response(ctx, Response{
-		Branch: c.declared(n), Text: m.Text(), Reasoning: m.Reasoning, Continued: c.continued(n),
-		FinishReason: sample.FinishReason, Usage: sample.Usage,
-	}, m.ToolCalls)
-	c.collect(&n.ID)
-	for _, call := range m.ToolCalls {
-		if v.answers[call.ID] != nil || v.replacement != nil {
-			c.answered[call.ID] = true
-		} else if end == nil {
-			end = c.call(ctx, call, &n.ID)
+	c.at = &n.ID
+	r := reply{message: &n.Message, label: c.label(n), record: c.samples[n.ID], continued: c.continued(n)}
+	for _, tc := range n.Message.ToolCalls {
+		r.calls = append(r.calls, c.judge.conv.AddCall(tc))
+	}
+	v, end := c.judge.reply(ctx, r)
+
+	var unanswered []*conversation.Call
+	for _, call := range r.calls {
+		c.neverRan[call.ID] = v.replacement != nil
+		if v.replacement == nil && call.Answer == nil && c.outcomes[call.ID] == trace.Unknown {
+			unanswered = append(unanswered, call)
 		}
+	}
+	if len(r.record.Tools) > len("null") {
+		c.unanswered, c.offered = unanswered, r.record.Tools
 	}
 	return end
 }
@@ -261,35 +292,13 @@ func (c *checker) reply(ctx context.Context, n trace.Node) *trace.Ending {
 // continued counts the recorded Continues in a row that led to n.
 func (c *checker) continued(n trace.Node) (count int) {
 	for n.Parent != nil {
-		switch n = c.trace.Nodes[*n.Parent]; {
-		case n.Hidden && len(n.Message.ToolCalls) == 0:
+		n = c.trace.Nodes[*n.Parent]
+		isNote := n.Origin == trace.FromInterceptor && n.Message.Role == trace.User
+		if n.Hidden && len(n.Message.ToolCalls) == 0 {
 			count++
-		case n.Origin != trace.FromInterceptor || n.Message.Role != trace.User:
-			return count
+		} else if !isNote {
+			break
 		}
 	}
 	return count
-}
-
-func (c *checker) call(ctx context.Context, call trace.ToolCall, node *int) *trace.Ending {
-	defer c.collect(node)
-	answer, _, end := c.judge.call(ctx, call)
-	c.calls[call.ID], c.answered[call.ID] = call, answer != nil
-	return end
-}
-
-// result judges m if it is the result of a call that would have run, and changes
-// it as the interceptors say.
-func (c *checker) result(ctx context.Context, m *trace.Message, node *int) *trace.Ending {
-	if m.Role != trace.Tool || c.answered[m.ToolCallID] {
-		return nil
-	}
-	defer c.collect(node)
-	call := c.calls[m.ToolCallID]
-	call.ID = m.ToolCallID
-	return c.judge.result(ctx, call, m, func(a Action) {
-		if change, ok := a.(Replace); ok {
-			*m = change.apply(*m)
-		}
-	})
 }

@@ -6,7 +6,8 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/interpose/interpose/internal/shelltool"
+	"github.com/interpose/interpose/internal/agent"
+	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -114,16 +115,16 @@ type Call struct {
 
 // Arguments returns the parsed arguments, which are empty if they are not a
 // JSON object. Numbers are of type [json.Number].
-func (c *Call) Arguments() map[string]any { return shelltool.Arguments(c.RawArguments) }
+func (c *Call) Arguments() map[string]any { return dialect.Arguments(c.RawArguments) }
 
 // Command returns the shell text of any harness's shell tool, or of a "command"
 // or "cmd" argument. It is empty for other calls.
-func (c *Call) Command() string { return shelltool.Command(c.Name, c.RawArguments) }
+func (c *Call) Command() string { return agent.Command(c.Name, c.RawArguments) }
 
 // ReplaceCommand returns the action that runs command in place of
 // [Call.Command]. It fails for a call that has no command.
 func (c *Call) ReplaceCommand(command string) (Action, error) {
-	raw, err := shelltool.WithCommand(c.Name, c.RawArguments, command)
+	raw, err := agent.WithCommand(c.Name, c.RawArguments, command)
 	return Arguments{JSON: raw}, err
 }
 

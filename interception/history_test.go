@@ -82,7 +82,7 @@ func TestClearedResultForksAndIsJudgedAgain(t *testing.T) {
 	equal(t, "copy", *tr.Path(len(tr.Nodes) - 1)[3].CopyOf, find(t, tr, "assistant: b").ID)
 }
 
-func TestCompactionKeepsRewritesAndDropsAndLeavesHiddenTurns(t *testing.T) {
+func TestCompactionKeepsRewritesAndDropsAndHiddenTurns(t *testing.T) {
 	var seen []string
 	w := newWorld(t, with(watches(&seen), screens(), answers("curl", "no")),
 		run("hidden", "curl"), run("a", "ls", "b", "curl"), say("done"), say("bye"))
@@ -94,11 +94,12 @@ func TestCompactionKeepsRewritesAndDropsAndLeavesHiddenTurns(t *testing.T) {
 
 	seen, a.history = nil, append([]trace.Message{user("summary")}, a.history...)
 	a.ask(user("go on"))
-	w.saw("user: summary", "user: my ***", "assistant: a b", "tool a: *** file", "tool b: no", "assistant: done", "user: go on")
+	w.saw("user: summary", "user: my ***", "assistant: hidden", "tool hidden: no", "assistant: a b", "tool a: *** file", "tool b: no",
+		"assistant: done", "user: go on")
 	equal(t, "judged", seen, []string{"user: summary", "user: go on"})
 	tr := a.seal()
 	exact(t, tr, w.sent())
-	for _, n := range tr.Path(len(tr.Nodes) - 1)[1:6] {
+	for _, n := range tr.Path(len(tr.Nodes) - 1)[1:8] {
 		if n.CopyOf == nil || n.Sampled || n.Branch != trace.Main {
 			t.Errorf("node %d is no copy:\n%s", n.ID, outline(tr))
 		}
@@ -145,7 +146,7 @@ func TestBlocksAppendedAfterADiscardedReply(t *testing.T) {
 				for _, m := range slices.Concat(trailing, rest) {
 					messages = append(messages, m)
 				}
-				a.post(chat, object{"messages": messages}).message(t)
+				a.post(chat, object{"messages": messages}, "X-Claude-Code-Session-Id", "s").message(t)
 			}
 			send([]string{"my secret"})
 			seen = nil
@@ -222,7 +223,7 @@ func TestSideCallThatFinishesLast(t *testing.T) {
 	a.post(chat, title).message(t)
 	a.ask()
 	a.ask(result("a", "ok"))
-	equal(t, "status", a.post(chat, title).status, http.StatusForbidden)
+	equal(t, "status", a.post(chat, title, "X-Interpose-Branch", "side").status, http.StatusForbidden)
 	tr := a.seal()
 	endedAs(t, tr, trace.Completed, "")
 	equal(t, "branches", []trace.Branch{tr.Nodes[0].Branch, find(t, tr, "assistant: a title").Branch, find(t, tr, "assistant: done").Branch},

@@ -2,17 +2,16 @@ package interception
 
 import (
 	"crypto/subtle"
-	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/labstack/echo/v4"
 
-	"github.com/interpose/interpose/internal/agenthook"
+	"github.com/interpose/interpose/internal/agent"
+	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
-	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -50,22 +49,32 @@ func (s *Server) newRoutes() http.Handler {
 			return nil
 		})
 	}
-	add(http.MethodPost, "/v1/chat/completions", route{dialect: dialect.Chat, open: (*Session).serveTurn})
-	add(http.MethodPost, "/v1/messages", route{dialect: dialect.Messages, open: (*Session).serveTurn})
-	add(http.MethodPost, "/v1/messages/count_tokens", route{dialect: dialect.Messages, open: (*Session).serveCount})
-	add(http.MethodPost, "/v1/responses", route{dialect: dialect.Responses, open: (*Session).serveTurn})
-	add(http.MethodGet, "/v1/models", route{dialect: dialect.Chat, open: (*Session).serveModels})
-	add(http.MethodPost, "/tool", route{dialect: dialect.Chat, open: (*Session).serveTool, ended: serveEndedTool})
-	for _, agent := range []agenthook.Agent{agenthook.ClaudeCode, agenthook.Codex} {
-		add(http.MethodPost, "/tool/"+agent.Name(), nativeRoute(agent))
+	jobs := map[dialect.Job]func(*Session, *caller) *dialect.Error{
+		dialect.Turn: serveTurn, dialect.Count: serveCount, dialect.ListModels: serveModels,
+	}
+	for _, d := range dialect.All {
+		for _, r := range d.Routes() {
+			add(r.Method, r.Path, route{dialect: d, open: jobs[r.Job]})
+		}
+	}
+	add(http.MethodPost, "/tool", route{dialect: dialect.Chat, open: serveTool, ended: serveEndedTool})
+	for _, p := range agent.Profiles {
+		if p.Hook != nil {
+			add(http.MethodPost, "/tool/"+p.Hook.Name, hookRoute(p.Hook))
+		}
 	}
 	return e
 }
 
 func notFound(w http.ResponseWriter, r *http.Request) {
+	var routes []string
+	for _, d := range dialect.All {
+		for _, route := range d.Routes() {
+			routes = append(routes, route.Method+" "+route.Path)
+		}
+	}
 	dialect.WriteError(w, dialect.Chat, &dialect.Error{Kind: dialect.NotFound, Message: fmt.Sprintf(
-		"%s %.200q is not a route; below a rollout's URL are POST /v1/chat/completions, /v1/messages, /v1/responses and /tool, and GET /v1/models",
-		r.Method, r.URL.Path)})
+		"%s %.200q is not a route; below a rollout's URL are %s and POST /tool", r.Method, r.URL.Path, strings.Join(routes, ", "))})
 }
 
 // serve authenticates a request and checks the seal and the limits.
@@ -86,10 +95,8 @@ func (s *Server) serve(r route, id string, c *caller) {
 	var end *trace.Ending
 	if open {
 		end = session.ended()
-	} else if summary, err := s.cfg.Store.Summary(id); err == nil && summary.Sealed {
-		end = &summary.Ending
 	} else {
-		end = &trace.Ending{Status: trace.Failed, Cause: trace.CauseStorage, Reason: "its seal could not be stored"}
+		end = s.storedEnding(id)
 	}
 	var err *dialect.Error
 	switch {
@@ -99,7 +106,8 @@ func (s *Server) serve(r route, id string, c *caller) {
 		_, _ = c.read() // a client that is still sending would see a reset, and retry
 		err = endedError(*end)
 	default:
-		if err = session.admit(); err == nil {
+		err = session.admit()
+		if err == nil {
 			defer session.leave()
 			err = r.open(session, c)
 		}
@@ -111,29 +119,66 @@ func (s *Server) serve(r route, id string, c *caller) {
 	}
 }
 
-func (c *caller) holds(key string) bool {
-	scheme, token, _ := strings.Cut(c.r.Header.Get("Authorization"), " ")
-	bearer := strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(key)) == 1
-	return bearer || subtle.ConstantTimeCompare([]byte(c.r.Header.Get("X-Api-Key")), []byte(key)) == 1
+func (s *Server) storedEnding(id string) *trace.Ending {
+	summary, err := s.cfg.Store.Summary(id)
+	if err != nil || !summary.Sealed {
+		return &trace.Ending{Status: trace.Failed, Cause: trace.CauseStorage, Reason: "its seal could not be stored"}
+	}
+	return &summary.Ending
 }
 
-func (s *Session) serveTurn(c *caller) *dialect.Error {
-	req, err := c.parse(&s.reader)
-	if err != nil {
-		return err
+// holds reports whether the request has this key, in the header of any dialect.
+func (c *caller) holds(key string) bool {
+	return slices.ContainsFunc(dialect.All, func(d dialect.Dialect) bool {
+		return subtle.ConstantTimeCompare([]byte(d.Key(c.r.Header)), []byte(key)) == 1
+	})
+}
+
+// readRequest reads a model request, and finds out who sent it and what it says of itself.
+func readRequest(s *Session, c *caller, reader *dialect.Reader) (request, *dialect.Error) {
+	req, refusal := c.parse(reader)
+	if refusal != nil {
+		return request{}, refusal
 	}
+	sender := agent.Recognise(s.opts.Harness, c.r.Header)
+	label, refusal := sender.Label(c.r.Header, req)
+	if refusal != nil {
+		return request{}, refusal
+	}
+	req.Habits = sender.Wire
+	native := s.server.cfg.Model.Native
+	releaseBody := func() {
+		if !native { // a native request is written from the harness's own bytes
+			req.Release()
+			c.release()
+		}
+	}
+	toChat := !native || req.Dialect == dialect.Chat
+	return request{
+		Request: conversation.Request{Request: req, Label: label, History: sender.History, ToChat: toChat},
+		sender:  sender, caller: c.r.Context(), releaseBody: releaseBody,
+	}, nil
+}
+
+func serveTurn(s *Session, c *caller) *dialect.Error {
+	req, refusal := readRequest(s, c, &s.reader)
+	if refusal != nil {
+		return refusal
+	}
+	var out outcome
 	stop := c.hold(s.server.cfg.KeepAlive)
-	a, out := s.turn(c.r.Context(), req, func() { req.Release(); c.release() })
+	end := s.transact(func() { out = s.turn(req) })
 	stop()
-	if out.err != nil {
+	if end != nil {
+		return endedError(*end)
+	}
+	if out.err != nil || req.caller.Err() != nil {
 		return out.err
 	}
-	if c.r.Context().Err() == nil {
-		// Marked first: a client may ask again before the write returns.
-		a.setAnswered(true)
-		if c.answer(req.Answer(out.reply, out.message, out.kept)) != nil {
-			a.setAnswered(false)
-		}
+	// Marked first: a client may ask again before the write returns.
+	out.attempt.setAnswered(true)
+	if c.answer(req.Answer(out.reply, out.message, out.kept)) != nil {
+		out.attempt.setAnswered(false)
 	}
 	return nil
 }
@@ -141,8 +186,8 @@ func (s *Session) serveTurn(c *caller) *dialect.Error {
 // serveCount answers count_tokens. The request is no turn: nothing in it is judged
 // or recorded, so where an interceptor might have kept some of it from the
 // upstream, the count is estimated here.
-func (s *Session) serveCount(c *caller) *dialect.Error {
-	req, refusal := c.parse(&dialect.Reader{ForChat: s.reader.ForChat})
+func serveCount(s *Session, c *caller) *dialect.Error {
+	req, refusal := readRequest(s, c, &dialect.Reader{ForChat: s.reader.ForChat})
 	if refusal != nil {
 		return refusal
 	}
@@ -152,10 +197,10 @@ func (s *Session) serveCount(c *caller) *dialect.Error {
 	}
 	const bytesPerToken = 4
 	count := (size + bytesPerToken - 1) / bytesPerToken
-	if !s.judge.handles(onRequest) && !s.judge.handles(onToolResult) {
-		out, err := req.Count(s.imposed(nil))
+	if !s.server.chain.handles(onRequest) && !s.server.chain.handles(onToolResult) {
+		out, err := req.Count(s.sampler.imposed)
 		if err == nil {
-			count, err = s.route.CountTokens(c.r.Context(), out)
+			count, err = s.sampler.route.CountTokens(c.r.Context(), out)
 		}
 		if err != nil {
 			return asError(err)
@@ -165,81 +210,7 @@ func (s *Session) serveCount(c *caller) *dialect.Error {
 	return nil
 }
 
-func (s *Session) serveModels(c *caller) *dialect.Error {
+func serveModels(s *Session, c *caller) *dialect.Error {
 	c.json(dialect.Models(s.server.upstream.ModelName(c.r.Context()), c.r.Header))
 	return nil
 }
-
-func (s *Session) serveTool(c *caller) *dialect.Error {
-	defer s.server.timeHook(time.Now())
-	body, refusal := c.read()
-	if refusal != nil {
-		return refusal
-	}
-	req, err := toolhook.ParseRequest(body)
-	if err != nil {
-		return &dialect.Error{Kind: dialect.Invalid, Message: err.Error()}
-	}
-	reply, refusal := s.tool(req, nil)
-	if refusal == nil {
-		c.reply(reply)
-	}
-	return refusal
-}
-
-func serveEndedTool(c *caller, end trace.Ending, sealed bool) {
-	_, _ = c.read()
-	if !sealed || end.Status == trace.Terminated || end.Status == trace.Failed {
-		c.reply(terminate(end))
-		return
-	}
-	body, _ := json.Marshal(map[string]any{"error": map[string]string{"type": "conflict", "code": "rollout_sealed", "message": describe(end)}})
-	c.w.Header().Set("X-Should-Retry", "false")
-	_ = c.write(http.StatusConflict, "application/json", body)
-}
-
-// nativeRoute serves an agent's own hook. An agent lets the tool run after a
-// reply that it does not understand, so whatever goes wrong is a valid denial.
-func nativeRoute(agent agenthook.Agent) route {
-	deny := func(c *caller, reason string) {
-		event, _ := c.read()
-		answer, err := agent.Answer(event, "", toolhook.Reply{Action: toolhook.Terminate, Reason: reason})
-		if err != nil {
-			answer = agent.Deny(reason)
-		}
-		c.json(answer)
-	}
-	open := func(s *Session, c *caller) *dialect.Error {
-		defer s.server.timeHook(time.Now())
-		event, refusal := c.read()
-		if refusal != nil {
-			return refusal
-		}
-		req, err := agent.Parse(event)
-		if err != nil {
-			return &dialect.Error{Kind: dialect.Invalid, Message: err.Error()}
-		}
-		answer := []byte("{}")
-		if req.Phase != "" {
-			reply, refusal := s.tool(req, func(proposed string, reply toolhook.Reply) (err error) {
-				answer, err = agent.Answer(event, proposed, reply)
-				return err
-			})
-			if reply.Action == toolhook.Terminate {
-				return &dialect.Error{Kind: dialect.Ended, Message: reply.Reason}
-			}
-			if refusal != nil && req.Phase == toolhook.Before {
-				return refusal
-			}
-		}
-		c.json(answer)
-		return nil
-	}
-	return route{
-		dialect: dialect.Chat, open: open,
-		ended:  func(c *caller, end trace.Ending, _ bool) { deny(c, describe(end)) },
-		refuse: func(c *caller, err *dialect.Error) { deny(c, err.Message) },
-	}
-}
-
-func (s *Server) timeHook(began time.Time) { s.metrics.tool.Observe(time.Since(began).Seconds()) }

@@ -35,12 +35,13 @@ var (
 
 // Server hosts rollouts. It is an [http.Handler] for the paths under /r/.
 type Server struct {
-	cfg      Config
-	chain    chain
-	upstream *upstream.Client
-	metrics  *metrics
-	routes   http.Handler
-	clock    clock
+	cfg        Config
+	chain      chain
+	upstream   *upstream.Client
+	metrics    *metrics
+	routes     http.Handler
+	clock      clock
+	blindSpots blindSpots
 	// secret derives each rollout's key, so a key can be checked after the seal
 	// without having been kept anywhere.
 	secret string
@@ -66,15 +67,20 @@ func NewServer(ctx context.Context, cfg Config) (*Server, error) {
 	cfg.MaxRollouts, cfg.MaxInFlight = cmp.Or(cfg.MaxRollouts, DefaultMaxRollouts), cmp.Or(cfg.MaxInFlight, DefaultMaxInFlight)
 	s := &Server{cfg: cfg, secret: rand.Text(), sessions: map[string]*Session{}}
 	var err error
-	if s.chain, err = newChain(cfg.Interceptors); err != nil {
+	s.chain, err = newChain(cfg.Interceptors)
+	if err != nil {
 		return nil, err
 	}
-	if s.metrics, err = newMetrics(cfg.Metrics); err != nil {
+	s.metrics, err = newMetrics(cfg.Metrics)
+	if err != nil {
 		return nil, err
 	}
-	if s.upstream, err = cfg.Model.connect(ctx, cfg.Logger); err != nil {
+	s.upstream, err = cfg.Model.connect(ctx, cfg.Logger)
+	if err != nil {
 		return nil, err
 	}
+	s.blindSpots.log = cfg.Logger
+	s.blindSpots.guarded = s.chain.handles(onToolCall) || s.chain.handles(onToolResult)
 	s.routes = s.newRoutes()
 	return s, nil
 }
@@ -95,7 +101,8 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	defer s.opens.Done()
 	session, err := s.newSession(opts)
 	s.mu.Lock()
-	if s.opening--; err == nil {
+	s.opening--
+	if err == nil {
 		s.sessions[opts.ID] = session
 	}
 	s.mu.Unlock()
@@ -104,11 +111,11 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	}
 	s.metrics.open.Inc()
 
-	if session.judge.handles(onStart) {
+	if s.chain.handles(onStart) {
 		defer context.AfterFunc(ctx, func() {
 			session.End(trace.Ending{Status: trace.Interrupted, Reason: "cancelled while starting"})
 		})()
-		session.transact(func() { session.endOn(session.judge.start(session.ctx)) })
+		session.transact(func() { session.endOn(session.dialogue.judge.start(session.ctx)) })
 	}
 	return session, nil
 }
@@ -166,18 +173,18 @@ func (s *Server) newSession(opts Options) (*Session, error) {
 		return nil, fmt.Errorf("begin rollout: %w", err)
 	}
 	session := &Session{
-		server: s, opts: opts, key: s.key(opts.ID), rec: rec, route: s.upstream.Route(opts.ID), idle: time.Now(), replay: s.newReplay(opts),
-		reader:  dialect.Reader{ForChat: !s.cfg.Model.Native},
-		history: history{carried: map[occurrence]*mapping{}, said: map[dialect.Digest]*turn{}},
-		ledger:  ledger{calls: map[string]*call{}, foreign: map[string]*call{}},
+		server: s, opts: opts, key: s.key(opts.ID), rec: rec, idle: time.Now(),
+		log:    s.cfg.Logger.With().Str("rollout", opts.ID).Logger(),
+		reader: dialect.Reader{ForChat: !s.cfg.Model.Native},
+		sampler: sampler{
+			route:   s.upstream.Route(opts.ID),
+			imposed: dialect.Imposed{Model: s.cfg.Model.Name, Native: s.cfg.Model.Native, Sampling: opts.Sampling},
+		},
 	}
 	rollout := &Rollout{Header: opts.Header, Workspace: opts.Workspace}
 	rollout.ctx, session.endRollout = context.WithCancel(context.Background())
 	session.ctx, session.cancel = context.WithCancel(context.Background())
-	session.judge = judge{
-		chain: s.chain, rollout: rollout, secrets: []string{session.key, s.cfg.Model.Key},
-		log: s.cfg.Logger.With().Str("rollout", opts.ID).Logger(),
-	}
+	session.dialogue = newDialogue(session, rollout)
 	if opts.Timeout > 0 {
 		session.timeOutAt(s.clock.now() + min(opts.Timeout, math.MaxInt64/2))
 	}
@@ -240,6 +247,7 @@ func (s *Server) Close(ctx context.Context) error {
 		wg.Go(func() { _, errs[i] = session.Seal(ctx, interrupted) })
 	}
 	wg.Wait()
+	s.blindSpots.warnIfNoCalls()
 	s.upstream.Close()
 	return cmp.Or(errs...)
 }

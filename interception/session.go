@@ -8,20 +8,23 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/interpose/interpose/internal/dialect"
-	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
 
-// Session is one open rollout. Its methods are safe for concurrent use.
+// Session is one open rollout: its life from start to seal, and the gate that its
+// requests pass one at a time. Its methods are safe for concurrent use.
 type Session struct {
-	server *Server
-	opts   Options
-	key    string
-	rec    *storage.Recorder
-	route  *upstream.Route
-	reader dialect.Reader
+	server  *Server
+	opts    Options
+	key     string
+	rec     *storage.Recorder
+	log     zerolog.Logger
+	sampler sampler
+	reader  dialect.Reader
 
 	// ctx is cancelled by the rollout's ending. Turns run under it, and not under
 	// their request's context: a client that hangs up does not cancel its turn.
@@ -39,26 +42,10 @@ type Session struct {
 	// Nothing joins after the ending, and all of them are cancelled by it.
 	work sync.WaitGroup
 
-	// gate guards the fields below, and is held while interceptors run, so they
-	// see the rollout's events one at a time. It is not held during a model call.
-	gate    sync.Mutex
-	judge   judge
-	history history
-	ledger  ledger
-	replay  *replay
-	origin  node
-	nodes   int
-	// turns counts the replies sampled or being sampled, and tokens their usage.
-	turns, tokens int
-	// last is what the latest model call makes of a harness that stops after it.
-	last     *trace.Ending
-	hasTools bool
-	// answered is when the model last replied for the task. gaveUp is true if the
-	// harness hung up on a later call, which was still running at the ending.
-	answered time.Time
-	gaveUp   bool
-	// change gathers what unlock will write.
-	change storage.Change
+	// gate guards dialogue, and is held while interceptors run, so they see the
+	// rollout's events one at a time. It is not held during a model call.
+	gate     sync.Mutex
+	dialogue *dialogue
 
 	sealOnce   sync.Once
 	endRollout context.CancelFunc // cancels Rollout.Context
@@ -138,37 +125,31 @@ func (s *Session) Seal(ctx context.Context, end trace.Ending) (trace.Summary, er
 	return s.summary, s.sealErr
 }
 
-func (s *Session) seal(ctx context.Context, end trace.Ending) (trace.Summary, error) {
-	byHarness := end.Status == trace.Completed || end.Status == trace.Failed && end.Cause == trace.CauseHarness
-	first := s.end(new(end), !byHarness)
+func (s *Session) seal(ctx context.Context, claimed trace.Ending) (trace.Summary, error) {
+	harnessFailed := claimed.Status == trace.Failed && claimed.Cause == trace.CauseHarness
+	byHarness := claimed.Status == trace.Completed || harnessFailed
+	first := s.end(&claimed, !byHarness)
 	s.work.Wait()
 
 	s.gate.Lock()
-	if end = *s.ended(); first && byHarness && s.last != nil {
-		end = *s.last
+	end := *s.ended()
+	if first && byHarness {
+		end = s.dialogue.correct(end)
 	}
-	// Only a clean exit is corrected. A policy that kills its harness during a model
-	// call must not pass that off as the model's fault.
-	if first && s.gaveUp && end.Status == trace.Completed {
-		end = trace.Ending{Status: trace.Failed, Cause: trace.CauseModel, Reason: "the harness gave up waiting for the model's reply"}
-	}
-	if strayed := s.replay.strayed(); strayed != nil && first && end.Status == trace.Completed {
-		end = *strayed
-	}
-	s.stopPending(end)
-	if failed := s.judge.end(ctx, end); failed != nil && end.Status == trace.Completed {
-		end = *failed
-	}
-	s.change.Metrics = s.judge.rollout.Metrics()
-	s.history, s.ledger, s.origin, s.replay = history{}, ledger{}, node{}, nil
-	s.unlock()
+	end = s.dialogue.finish(ctx, end)
+	change := s.dialogue.takeChange()
+	change.Metrics = s.dialogue.judge.rollout.Metrics()
+	s.write(change)
+	s.dialogue = nil
+	s.gate.Unlock()
 
 	if err := s.rec.Flush(); err != nil {
 		end = *storageFailure(err)
 	}
 	summary, err := s.rec.Seal(s.server.rewarded(end))
 	if err != nil {
-		end, err = *storageFailure(err), fmt.Errorf("seal rollout %s: %w", s.ID(), err)
+		end = *storageFailure(err)
+		err = fmt.Errorf("seal rollout %s: %w", s.ID(), err)
 	}
 	s.mu.Lock()
 	s.ending = &end
@@ -176,24 +157,10 @@ func (s *Session) seal(ctx context.Context, end trace.Ending) (trace.Summary, er
 		s.timeout.Stop()
 	}
 	s.mu.Unlock()
-	s.route.Close()
+	s.sampler.route.Close()
 	s.endRollout()
 	s.server.forget(s, end)
 	return summary, err
-}
-
-// stopPending records as not run the calls that a working hook has not asked
-// about by the time an interceptor ended the rollout: it would be refused.
-func (s *Session) stopPending(end trace.Ending) {
-	if !s.ledger.hookSeen || end.Status != trace.Terminated && end.Cause != trace.CauseInterceptor {
-		return
-	}
-	for _, c := range s.ledger.calls {
-		if c.hooked && !c.asked && c.outcome == trace.Pending {
-			c.outcome = trace.NotRun
-			s.enter(c)
-		}
-	}
 }
 
 func storageFailure(err error) *trace.Ending {
@@ -238,7 +205,7 @@ func (s *Session) transact(f func()) *trace.Ending {
 		defer func() {
 			// A bug of ours costs one rollout, whose trace can no longer be trusted.
 			if p := recover(); p != nil {
-				s.judge.log.Error().Msgf("panic: %v\n%s", p, debug.Stack())
+				s.log.Error().Msgf("panic: %v\n%s", p, debug.Stack())
 				s.End(*storageFailure(fmt.Errorf("interpose could not record the rollout, which is a bug: %v", p)))
 			}
 		}()
@@ -262,16 +229,15 @@ func (s *Session) meanwhile(f func()) {
 
 // unlock writes all that was changed under the gate as one change, and opens it.
 func (s *Session) unlock() {
-	change := s.change
-	if change.Receipts = s.judge.receipts; len(change.Receipts) > 0 {
-		s.server.metrics.receipts(change.Receipts)
-		change.Metrics = s.judge.rollout.Metrics()
-	}
-	s.change, s.judge.receipts = storage.Change{}, nil
+	s.write(s.dialogue.takeChange())
+	s.gate.Unlock()
+}
+
+func (s *Session) write(change storage.Change) {
+	s.server.metrics.receipts(change.Receipts)
 	if len(change.Nodes)+len(change.ToolCalls)+len(change.ModelCalls)+len(change.Receipts)+len(change.Metrics) > 0 {
 		s.rec.Write(change)
 	}
-	s.gate.Unlock()
 }
 
 // endOn ends the rollout if end is not nil, and reports whether it has an ending.
@@ -279,8 +245,10 @@ func (s *Session) endOn(end *trace.Ending) bool {
 	if end != nil {
 		s.End(*end)
 	}
-	return s.ctx.Err() != nil
+	return s.hasEnded()
 }
+
+func (s *Session) hasEnded() bool { return s.ctx.Err() != nil }
 
 func endedError(end trace.Ending) *dialect.Error {
 	return &dialect.Error{Kind: dialect.Ended, Message: describe(end)}

@@ -6,40 +6,32 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/interpose/interpose/internal/agent"
+	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
 )
 
+var allow = toolhook.Reply{Action: toolhook.Allow}
+
 // tool answers one question of the /tool protocol, once the answer is committed.
-// For an agent's own hook, encode turns the reply into that agent's form, given
-// the arguments that were proposed; if it cannot, the call must not run.
-func (s *Session) tool(req toolhook.Request, encode func(proposed string, reply toolhook.Reply) error) (toolhook.Reply, *dialect.Error) {
-	var reply toolhook.Reply
-	var c *call
+// answer is run under the gate, on the call that the question is about.
+func (s *Session) tool(req toolhook.Request, answer func(*dialogue, *conversation.Call) *trace.Ending) (*trace.Ending, *dialect.Error) {
+	found := false
 	end := s.transact(func() {
-		switch c = s.toolCall(req); {
-		case c == nil:
-		case req.Phase == toolhook.Before:
-			reply = s.before(c)
-			if encode != nil {
-				s.undeliverable(c, encode(s.replay.relocate(c.Arguments), reply))
-			}
-		case encode != nil:
-			reply = s.ran(c)
-		default:
-			reply = s.after(c, req.Result(), req.IsError)
+		call := s.dialogue.toolCall(req)
+		found = call != nil
+		if found {
+			s.endOn(answer(s.dialogue, call))
 		}
 	})
-	if end != nil {
-		return terminate(*end), nil
+	if end != nil || found {
+		return end, nil
 	}
-	if c == nil {
-		return reply, &dialect.Error{Kind: dialect.NotFound, Param: "tool_call_id", Message: fmt.Sprintf(
-			`tool_call_id %q is no call of this rollout; to have a call of your own judged, send phase "before" with its name and arguments`,
-			req.ToolCallID)}
-	}
-	return reply, nil
+	return nil, &dialect.Error{Kind: dialect.NotFound, Param: "tool_call_id", Message: fmt.Sprintf(
+		`tool_call_id %q is no call of this rollout; to have a call of your own judged, send phase "before" with its name and arguments`,
+		req.ToolCallID)}
 }
 
 func terminate(end trace.Ending) toolhook.Reply {
@@ -48,112 +40,147 @@ func terminate(end trace.Ending) toolhook.Reply {
 
 // toolCall returns the call that req is about, or nil. A call that the model
 // never proposed enters the ledger as a nested call, if req describes it.
-func (s *Session) toolCall(req toolhook.Request) *call {
-	if c := s.ledger.calls[req.ToolCallID]; c != nil {
-		if !c.known() {
-			return nil
-		}
-		return c
+func (d *dialogue) toolCall(req toolhook.Request) *conversation.Call {
+	call := d.conv.Call(req.ToolCallID)
+	if call.Known() {
+		return call
 	}
-	parent := s.ledger.calls[req.ParentID]
-	if !parent.known() {
-		parent = nil
-	}
-	if req.Phase != toolhook.Before || parent == nil && (req.Name == "" || req.Arguments == nil) {
+	if call != nil || req.Phase != toolhook.Before {
 		return nil
 	}
-	c := &call{
-		ToolCall: trace.ToolCall{ID: req.ToolCallID, Name: req.Name, Arguments: string(req.Arguments)},
-		recorded: true, released: true, hooked: true, parent: parent, outcome: trace.Pending, started: time.Now(),
+	parent := d.conv.Call(req.ParentID)
+	if !parent.Known() {
+		parent = nil
 	}
-	s.ledger.calls[c.ID] = c
-	return c
+	described := req.Name != "" && req.Arguments != nil
+	if parent == nil && !described {
+		return nil
+	}
+	call = d.conv.AddCall(trace.ToolCall{ID: req.ToolCallID, Name: req.Name, Arguments: string(req.Arguments)})
+	call.Hooked, call.Parent = true, parent
+	call.Release()
+	return call
 }
 
-// before decides whether c may run. Asking again gets the same answer.
-func (s *Session) before(c *call) toolhook.Reply {
-	s.ledger.hookSeen = true
-	if !c.asked {
-		if c.parent != nil {
-			s.inherit(c)
+// before decides whether a call may run. Asking again gets the same answer.
+func (d *dialogue) before(call *conversation.Call) (_ toolhook.Reply, end *trace.Ending) {
+	d.hookSeen = true
+	if !call.Asked {
+		if call.Parent != nil {
+			end = d.inherit(call)
+		} else {
+			end = d.judge.call(d.ctx, call)
 		}
-		s.decide(c)
-		c.asked = true
-		if c.outcome == trace.Pending {
-			c.started = time.Now()
+		call.Asked = true
+		if call.Outcome == trace.Pending {
+			call.Started = time.Now()
 		}
-		s.enter(c)
+		d.conv.Record(call)
 	}
 	switch {
-	case c.answer != nil:
-		return rewrite(c.answer)
-	case c.hooked && c.changed != "":
-		return toolhook.Reply{Action: toolhook.Allow, Arguments: json.RawMessage(s.replay.relocate(c.changed))}
+	case call.Answer != nil:
+		return rewrite(call.Answer), end
+	case call.Hooked && call.Changed != "":
+		return toolhook.Reply{Action: toolhook.Allow, Arguments: json.RawMessage(d.relocate(call.Changed))}, end
 	}
-	return toolhook.Reply{Action: toolhook.Allow}
-}
-
-// undeliverable fails the rollout if err says that c cannot run as it was changed.
-func (s *Session) undeliverable(c *call, err error) {
-	if err != nil {
-		c.outcome, c.changed = trace.NotRun, ""
-		s.enter(c)
-		s.End(trace.Ending{Status: trace.Failed, Cause: trace.CauseInterceptor, Reason: fmt.Sprintf("call %s (%s): %v", c.ID, c.Name, err)})
-	}
+	return allow, end
 }
 
 // inherit gives a nested call the decision of the call that it came from.
-func (s *Session) inherit(c *call) {
-	reply := s.before(c.parent)
-	c.decided = true
-	if s.ctx.Err() != nil {
-		c.outcome = trace.NotRun
+func (d *dialogue) inherit(call *conversation.Call) *trace.Ending {
+	reply, end := d.before(call.Parent)
+	call.Decided = true
+	if end != nil {
+		call.Outcome = trace.NotRun
 	} else if reply.Action == toolhook.Rewrite {
-		c.setAnswer(&ToolMessage{Content: reply.Content, IsError: reply.IsError})
+		call.SetAnswer(reply.Content, reply.IsError)
 	}
+	return end
 }
 
-// ran takes the word of an agent's hook that c has run. Such a hook cannot tell
-// what the model will see, so the result is judged when a request brings it.
-func (s *Session) ran(c *call) toolhook.Reply {
-	if c.answer != nil {
-		s.End(*s.breach(c, "the harness ran call %s (%s), which was blocked"))
-	}
-	s.endOn(s.report(c, false))
-	return toolhook.Reply{Action: toolhook.Allow}
-}
-
-// after judges the result of c. The text that it was told and the text that it
+// after judges the result of a call. The text that it was told and the text that it
 // returns both count as judged when a request brings them.
-func (s *Session) after(c *call, content trace.Content, isError bool) toolhook.Reply {
-	if s.endOn(s.report(c, false)) {
-		return toolhook.Reply{}
+func (d *dialogue) after(call *conversation.Call, content trace.Content, isError bool) (toolhook.Reply, *trace.Ending) {
+	end := d.report(call, false)
+	if end != nil {
+		return toolhook.Reply{}, end
 	}
-	if c.answer != nil {
-		return rewrite(c.answer)
+	if call.Answer != nil {
+		return rewrite(call.Answer), nil
 	}
-	m := c.resultMessage(content, isError)
-	key := dialect.Key(m)
-	mp := c.results[key]
-	if mp == nil {
-		mp = c.newResult(m, key)
-		s.endOn(s.judgeResult(c, mp))
-		mp.told = &toolhook.Reply{Action: toolhook.Allow}
-		if mp.entry.origin == trace.FromInterceptor {
-			mp.told = new(rewrite(mp.entry))
-			c.results[dialect.Key(mp.entry.message())] = mp
+	mp, isNew := call.Result(content, isError)
+	if isNew {
+		end = d.judgeResult(agent.Recognise(d.opts.Harness, nil), call, mp)
+		call.Tell(mp)
+	}
+	told := cmp.Or(mp.Told, mp.Entry)
+	if told.Origin == trace.FromInterceptor {
+		return rewrite(told), end
+	}
+	return allow, end
+}
+
+func rewrite(e *conversation.Entry) toolhook.Reply {
+	m := e.Message()
+	return toolhook.Reply{Action: toolhook.Rewrite, Content: m.Content, IsError: m.IsError}
+}
+
+// beforeByHook is before for an agent's own hook, and returns the answer to its event.
+// If the hook cannot deliver changed arguments, the call must not run.
+func (d *dialogue) beforeByHook(call *conversation.Call, hook *agent.Hook, event []byte) ([]byte, *trace.Ending) {
+	reply, end := d.before(call)
+	if end != nil {
+		return nil, end
+	}
+	answer, err := hook.Answer(event, d.relocate(call.Arguments), reply)
+	if err != nil {
+		call.Outcome, call.Changed = trace.NotRun, ""
+		d.conv.Record(call)
+		return nil, &trace.Ending{Status: trace.Failed, Cause: trace.CauseInterceptor, Reason: fmt.Sprintf("call %s (%s): %v", call.ID, call.Name, err)}
+	}
+	return answer, nil
+}
+
+// afterByHook takes the word of an agent's hook that a call has run. Such a hook cannot
+// tell what the model will see, so the result is judged when a request brings it.
+func (d *dialogue) afterByHook(call *conversation.Call) *trace.Ending {
+	if call.Answer != nil {
+		call.Reported = true
+		return d.breach(call, "the harness ran call %s (%s), which was blocked")
+	}
+	return d.report(call, false)
+}
+
+// report takes the harness's first word that a call is over. It returns an ending if
+// the call may have run without being judged. refused says that the word is the
+// harness's own refusal of an invalid call, for which it asks no hook.
+func (d *dialogue) report(call *conversation.Call, refused bool) *trace.Ending {
+	if call.Reported {
+		return nil
+	}
+	call.Reported = true
+	if call.Answer == nil {
+		call.Ended = time.Now()
+	}
+	if call.Outcome == trace.Pending {
+		call.Outcome = trace.Executed
+		if refused {
+			call.Outcome = trace.NotRun
 		}
 	}
-	switch {
-	case mp.told != nil:
-		return *mp.told
-	case mp.entry.origin == trace.FromInterceptor:
-		return rewrite(mp.entry)
+	d.conv.Record(call)
+
+	guarded := call.Answer != nil || d.judge.chain.handles(onToolCall)
+	if guarded && call.Hooked && !call.Asked && !refused {
+		return d.breach(call, "the harness gave a result for call %s (%s) without having asked /tool, so its hook is missing, failed or was bypassed")
 	}
-	return toolhook.Reply{Action: toolhook.Allow}
+	return nil
 }
 
-func rewrite(e *entry) toolhook.Reply {
-	m := e.message()
-	return toolhook.Reply{Action: toolhook.Rewrite, Content: m.Content, IsError: m.IsError}
+// breach returns the ending for a call that got past its hook. Whatever was
+// decided about the call, nobody knows now whether it ran.
+func (d *dialogue) breach(call *conversation.Call, format string) *trace.Ending {
+	call.Outcome = trace.Unknown
+	d.conv.Record(call)
+	return &trace.Ending{Status: trace.Failed, Cause: trace.CauseBreach, Reason: fmt.Sprintf(format, call.ID, call.Name)}
 }

@@ -31,10 +31,13 @@ func (s *Store) Trace(id string) (*trace.Trace, error) {
 }
 
 // label gives a trace its branches. They decide what trains, so a rollout keeps
-// the rule of the format that it was recorded in. Formats 1 and 2 have the same.
+// the rule of the format that it was recorded in.
 func label(t *trace.Trace, format int) {
-	_ = format
-	t.Label()
+	if format == 1 {
+		t.LabelFormat1()
+	} else {
+		t.Label()
+	}
 }
 
 func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {

@@ -21,32 +21,73 @@ var precedence = []Branch{Main, Subagent, Compaction, Side, Abandoned, Replaced}
 // Label completes each node's Branch and Fork. While a rollout runs, a node has
 // only the branch that its request declared, if any; the rest shows only in the
 // graph as a whole. A trace read from a store is labelled already.
+//
+// A declared branch stands. A guess keeps a turn from training only where the graph
+// shows that the turn was no part of the task.
 func (t *Trace) Label() {
+	declared := make([]bool, len(t.Nodes))
+	for id, n := range t.Nodes {
+		declared[id] = n.Branch != ""
+	}
+	t.label(t.guess(), func(id int) bool { return declared[id] || t.quoteOf(id) != nil })
+}
+
+// LabelFormat1 is [Trace.Label] by the rule of store format 1. Branches decide what
+// trains, so a rollout keeps the rule that it was recorded under.
+func (t *Trace) LabelFormat1() { t.label(t.guessFormat1(), func(int) bool { return false }) }
+
+// label takes a guess for each node. A reply that is kept is never Abandoned.
+func (t *Trace) label(guesses []Branch, kept func(id int) bool) {
 	children := make([][]int, len(t.Nodes))
 	for _, n := range t.Nodes {
 		if n.Parent != nil {
 			children[*n.Parent] = append(children[*n.Parent], n.ID)
 		}
 	}
-	t.labelConversations(children)
+	t.labelUndeclared(children, guesses)
 	for _, n := range t.Nodes {
 		if n.Replaces != nil {
 			t.Nodes[*n.Replaces].Branch = Replaced
 		}
 	}
-	t.labelAbandoned(children)
+	t.labelAbandoned(children, kept)
+	t.labelPrompts(children)
+	t.labelForks(children)
+}
 
-	// A prompt belongs to the foremost branch that it leads to.
+func (t *Trace) labelUndeclared(children [][]int, guesses []Branch) {
+	for id := range t.Nodes {
+		n := &t.Nodes[id]
+		unanswered := n.Message.Role != Assistant && len(children[id]) == 0
+		followsParent := n.Message.Role == Tool || unanswered
+		switch {
+		case n.Branch != "":
+		case n.Agent != "":
+			n.Branch = Subagent
+		case n.Parent != nil && followsParent:
+			n.Branch = t.Nodes[*n.Parent].Branch
+		default:
+			n.Branch = guesses[id]
+		}
+	}
+}
+
+// labelPrompts gives a prompt the foremost branch that it leads to.
+func (t *Trace) labelPrompts(children [][]int) {
+	rank := func(b Branch) int { return slices.Index(precedence, b) }
 	for id := len(t.Nodes) - 1; id >= 0; id-- {
 		n := &t.Nodes[id]
 		for i, child := range children[id] {
 			b := t.Nodes[child].Branch
-			inherits := i == 0 && n.Message.Role != Assistant && slices.Index(precedence, b) <= slices.Index(precedence, Side)
-			if inherits || slices.Index(precedence, b) < slices.Index(precedence, n.Branch) {
+			inherits := i == 0 && n.Message.Role != Assistant && rank(b) <= rank(Side)
+			if inherits || rank(b) < rank(n.Branch) {
 				n.Branch = b
 			}
 		}
 	}
+}
+
+func (t *Trace) labelForks(children [][]int) {
 	for _, siblings := range children {
 		for i, id := range siblings {
 			switch n := &t.Nodes[id]; {
@@ -62,82 +103,56 @@ func (t *Trace) Label() {
 	}
 }
 
-// conversation is all that grows from one opening prompt.
-type conversation struct {
-	first, last       int // the IDs of its first and last sampled turns
-	tools, carriesOld bool
-}
-
-// labelConversations labels the nodes whose request declared nothing. A
-// conversation without tools, beside one that has them, is a side call. One that
-// starts afresh and ends while an earlier one goes on is a subagent's.
-func (t *Trace) labelConversations(children [][]int) {
-	of := make([]*conversation, len(t.Nodes))
-	opened := map[int]*conversation{}
-	var all []*conversation
-	for _, n := range t.Nodes {
-		if n.Parent == nil {
-			continue
-		}
-		c := of[*n.Parent]
-		if c == nil && n.Message.Role == Assistant && n.Origin != FromHarness {
-			if c = opened[*n.Parent]; c == nil {
-				c = &conversation{first: n.ID}
-				opened[*n.Parent], all = c, append(all, c)
-			}
-		}
-		if of[n.ID] = c; c != nil && n.Message.Role == Assistant {
-			c.last = n.ID
-			c.carriesOld = c.carriesOld || n.CopyOf != nil
-		}
-	}
-	anyTools := false
-	for _, call := range t.ModelCalls {
-		if call.Node != nil && of[*call.Node] != nil && len(call.Tools) > len("null") {
-			of[*call.Node].tools, anyTools = true, true
-		}
-	}
-	labels := map[*conversation]Branch{nil: Main}
-	mainUntil := -1
-	for _, c := range all {
-		switch {
-		case anyTools && !c.tools && !c.carriesOld:
-			labels[c] = Side
-		case c.last < mainUntil && !c.carriesOld:
-			labels[c] = Subagent
-		default:
-			labels[c], mainUntil = Main, max(mainUntil, c.last)
-		}
-	}
-	for id := range t.Nodes {
-		n := &t.Nodes[id]
-		switch {
-		case n.Branch != "":
-		case n.Parent != nil && (n.Message.Role == Tool || n.Message.Role != Assistant && len(children[id]) == 0):
-			n.Branch = t.Nodes[*n.Parent].Branch
-		default:
-			n.Branch = labels[of[id]]
-		}
-	}
-}
-
 // fromHarness reports whether the harness sent the message, rewritten since or not.
 func (n *Node) fromHarness() bool { return n.Origin == FromHarness || n.Original != nil }
 
+// retells reports whether n is an assistant message that stands for an earlier
+// reply in other words: the harness's own, or the withheld calls that precede those.
+func (n *Node) retells() bool {
+	withheldCalls := n.Origin == FromInterceptor && len(n.Message.ToolCalls) > 0
+	if n.Message.Role != Assistant {
+		return false
+	}
+	return n.fromHarness() || withheldCalls
+}
+
 // labelAbandoned marks each reply that had no effect and that the harness
-// passed over: a sibling was taken up instead, or was sampled later. A harness
-// that retells a reply in its own words has not passed it over.
-func (t *Trace) labelAbandoned(children [][]int) {
-	takenUp := make([]bool, len(t.Nodes)) // at or below this node, a reply had an effect
-	sampled := make([]bool, len(t.Nodes)) // at or below this node, a reply was sampled
-	for _, call := range t.ToolCalls {
-		if call.Node != nil && call.Outcome == Executed {
-			takenUp[*call.Node] = true
+// passed over: a sibling was taken up instead, or was sampled later.
+func (t *Trace) labelAbandoned(children [][]int, kept func(id int) bool) {
+	takenUp, sampled := t.effects(children)
+	for _, n := range t.Nodes {
+		if n.Parent == nil || n.Branch == Replaced {
+			continue
+		}
+		preferred := func(id int) bool {
+			other := &t.Nodes[id]
+			switch {
+			case id == n.ID, !sampled[id], other.Branch != n.Branch:
+				return false
+			case other.retells() && id > n.ID:
+				return false
+			case other.Agent != "" && other.Agent != n.Agent: // two subagents may be given one prompt
+				return false
+			}
+			return takenUp[id] || id > n.ID
+		}
+		passedOver := n.Sampled && !takenUp[n.ID] && slices.ContainsFunc(children[*n.Parent], preferred) && !kept(n.ID)
+		if passedOver || t.Nodes[*n.Parent].Branch == Abandoned {
+			t.Nodes[n.ID].Branch = Abandoned
 		}
 	}
+}
+
+// effects says for each node whether, at or below it, a reply had an effect, and
+// whether one was sampled.
+func (t *Trace) effects(children [][]int) (takenUp, sampled []bool) {
+	takenUp, sampled = make([]bool, len(t.Nodes)), make([]bool, len(t.Nodes))
 	callNode := make(map[string]*int, len(t.ToolCalls))
 	for _, call := range t.ToolCalls {
 		callNode[call.ID] = call.Node
+		if call.Node != nil && call.Outcome == Executed {
+			takenUp[*call.Node] = true
+		}
 	}
 	for _, r := range t.Receipts {
 		for _, id := range []*int{r.Node, callNode[r.ToolCallID]} {
@@ -153,26 +168,12 @@ func (t *Trace) labelAbandoned(children [][]int) {
 		}
 		endedHere := n.Hidden && n.Branch != Replaced && len(children[id]) == 0
 		takenUp[id] = takenUp[id] || endedHere
-		sampled[id] = sampled[id] || n.Sampled || n.Replaces != nil
+		sampled[id] = n.Sampled || n.Replaces != nil
 		for _, child := range children[id] {
-			replayed := n.Message.Role == Assistant && t.Nodes[child].fromHarness()
-			takenUp[id] = takenUp[id] || takenUp[child] || replayed
+			sentBack := n.Message.Role == Assistant && t.Nodes[child].fromHarness()
+			takenUp[id] = takenUp[id] || takenUp[child] || sentBack
 			sampled[id] = sampled[id] || sampled[child]
 		}
 	}
-	for _, n := range t.Nodes {
-		if n.Parent == nil || n.Branch == Replaced {
-			continue
-		}
-		passedOver := func(id int) bool {
-			other := &t.Nodes[id]
-			retold := other.Message.Role == Assistant && other.fromHarness() && id > n.ID
-			forAnother := other.Agent != "" && other.Agent != n.Agent // two subagents may be given one prompt
-			return id != n.ID && !retold && !forAnother && sampled[id] && other.Branch == n.Branch && (takenUp[id] || id > n.ID)
-		}
-		if t.Nodes[*n.Parent].Branch == Abandoned ||
-			n.Sampled && !takenUp[n.ID] && slices.ContainsFunc(children[*n.Parent], passedOver) {
-			t.Nodes[n.ID].Branch = Abandoned
-		}
-	}
+	return takenUp, sampled
 }

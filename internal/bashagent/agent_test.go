@@ -1,4 +1,4 @@
-package bashagent
+package bashagent_test
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/interpose/interpose/internal/bashagent"
 	"github.com/interpose/interpose/internal/scripted"
 	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
@@ -29,11 +30,13 @@ func play(t *testing.T, model, tool http.Handler) error {
 	mux.Handle("/", model)
 	server := httptest.NewServer(mux)
 	defer server.Close()
-	job, _ := json.Marshal(Job{
-		URL: server.URL, Key: key, Hooks: true, Turns: []trace.Content{trace.Text("go")}, Limits: Limits{time.Minute, 1 << 20},
+	job, _ := json.Marshal(bashagent.Job{
+		URL: server.URL, Key: key, Hooks: true, Turns: []trace.Content{trace.Text("go")}, Limits: bashagent.Limits{Timeout: time.Minute, Output: 1 << 20},
 	})
-	return Main(t.Context(), bytes.NewReader(job), io.Discard)
+	return bashagent.Main(t.Context(), bytes.NewReader(job), io.Discard)
 }
+
+func command(text string) string { return fmt.Sprintf(`{"command":%q}`, text) }
 
 func modelOf(steps ...scripted.Step) *scripted.Model {
 	return &scripted.Model{Record: true, Next: scripted.New(scripted.Conversation{Steps: steps}).Next}
@@ -98,7 +101,7 @@ func TestNoCallRunsWithoutAnAllow(t *testing.T) {
 }
 
 func TestRetriesAreMarkedAndStopWhenTold(t *testing.T) {
-	marks := make(chan string, maxRetries+1)
+	marks := make(chan string, 10)
 	err := play(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		mark := r.Header.Get("X-Stainless-Retry-Count")
 		marks <- mark

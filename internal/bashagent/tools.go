@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/proc"
-	"github.com/interpose/interpose/internal/shelltool"
 )
 
 const toolSchemas = `[{"type":"function","function":{"name":"bash",` +
@@ -35,7 +35,7 @@ type tools struct {
 func (t *tools) run(ctx context.Context, name, arguments string) (output string, failed bool) {
 	// The arguments are read exactly as an interceptor's are, so that no spelling
 	// of them shows it one command and runs another.
-	args := shelltool.Arguments(arguments)
+	args := dialect.Arguments(arguments)
 	command, hasCommand := args["command"].(string)
 	path, hasPath := args["path"].(string)
 	old, hasOld := args["old"].(string)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/interpose/interpose/internal/agenthook"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/bashagent"
 	"github.com/interpose/interpose/internal/scripted"
 	"github.com/interpose/interpose/toolhook"
@@ -91,7 +91,7 @@ timeout for the hook). The agent is codex unless another is named.`,
 			answer, err := relayHook(cmd.Context(), cmd.InOrStdin(), args)
 			if err != nil {
 				fmt.Fprintln(cmd.ErrOrStderr(), "interpose hook:", err)
-				answer = agenthook.Codex.Deny("") // Both agents read it.
+				answer = agent.Codex.Hook.Deny("") // Both agents read it.
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s\n", answer)
 		},
@@ -99,11 +99,11 @@ timeout for the hook). The agent is codex unless another is named.`,
 }
 
 func relayHook(ctx context.Context, in io.Reader, args []string) ([]byte, error) {
-	agent := agenthook.Codex
-	if len(args) > 0 && args[0] == agenthook.ClaudeCode.Name() {
-		agent = agenthook.ClaudeCode
+	hook := agent.Codex.Hook
+	if len(args) > 0 && args[0] == agent.Claude.Hook.Name {
+		hook = agent.Claude.Hook
 	}
-	if len(args) > 1 || len(args) == 1 && args[0] != agent.Name() {
+	if len(args) > 0 && !slices.Equal(args, []string{hook.Name}) {
 		return nil, errors.New("name one agent: codex or claude-code")
 	}
 	// The transport uses no proxy, whatever the agent's environment says.
@@ -124,5 +124,5 @@ func relayHook(ctx context.Context, in io.Reader, args []string) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	return client.Relay(ctx, agent.Name(), event)
+	return client.Relay(ctx, hook.Name, event)
 }

@@ -1,6 +1,8 @@
 package dialect
 
 import (
+	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/interpose/interpose/internal/rawjson"
@@ -10,6 +12,18 @@ import (
 // last of a repeated key, and a harness must not be able to find more in them.
 
 const unparsed = "__unparsedToolInput"
+
+// Arguments parses a call's arguments as an interceptor reads them, with numbers
+// as [json.Number]. The result is empty, and not nil, unless raw is one JSON object.
+func Arguments(raw string) map[string]any {
+	var args map[string]any
+	dec := json.NewDecoder(strings.NewReader(raw))
+	dec.UseNumber()
+	if dec.Decode(&args) != nil || args == nil || strings.TrimSpace(raw[dec.InputOffset():]) != "" {
+		return map[string]any{}
+	}
+	return args
+}
 
 // inputOf returns arguments as an object. Text that is not one is wrapped, since
 // a lenient client would complete `{"command":"rm x"` and run what no
@@ -38,16 +52,14 @@ func Unambiguous(arguments string) string {
 	return string(inputOf(arguments))
 }
 
-// withoutAliases returns a tool_use block in which each argument that the tool's
-// schema forbids has a name that no tool knows. Claude Code takes some of those for
-// declared ones, such as "path" for "file_path", and would write a file that no
-// guard had looked at. This way it refuses the call, and tells the model why.
-// It also runs Agent for a call to Task, which is that tool's former name.
-func (t *toolset) withoutAliases(block value) value {
+// withoutAliases returns a tool_use block for a harness that [Habits.TakesAliases].
+// Each argument that the tool's schema forbids gets a name that no tool knows, and
+// so does a former tool. The harness then refuses the call, and tells the model why.
+func (r *Request) withoutAliases(block value) value {
 	const mark = " (undeclared)"
 	name := block.Get("name").Text()
-	declared, ok := t.lookup(name)
-	if !ok && name == "Task" {
+	declared, ok := r.tools.lookup(name)
+	if !ok && slices.Contains(r.Habits.FormerTools, name) {
 		return block.With("name", name+mark)
 	}
 	schema := declared.chat.Get("function").Get("parameters").Object()

@@ -3,7 +3,9 @@ package dialect
 import (
 	"cmp"
 	"encoding/json"
+	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/trace"
@@ -13,10 +15,28 @@ import (
 //
 // Its provider state is {"message": {...}, "calls": [{...}, ...]}: the members of
 // an assistant turn, and of each of its calls, that trace.Message has no field for.
-type chat struct{}
+type chat struct{ openAI }
 
 func (chat) Name() string   { return "chat" }
 func (chat) layout() layout { return layout{path: "/chat/completions", history: "messages"} }
+
+func (chat) Routes() []Route {
+	return []Route{{http.MethodPost, "/v1/chat/completions", Turn}, {http.MethodGet, "/v1/models", ListModels}}
+}
+
+// openAI is what OpenAI's two APIs have in common.
+type openAI struct{}
+
+func (openAI) Key(h http.Header) string {
+	scheme, token, _ := strings.Cut(h.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
+func (openAI) SetKey(h http.Header, key string) { h.Set("Authorization", "Bearer "+key) }
+func (openAI) NewCallID() string                { return newID("call_") }
 
 func (chat) readSystem(*decoder, value) []trace.Message { return nil }
 

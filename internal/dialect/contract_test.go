@@ -401,32 +401,22 @@ func TestErrorsTakeEachDialectsForm(t *testing.T) {
 	}
 }
 
-func TestRequestSaysWhatItIs(t *testing.T) {
+func TestRequestSaysWhetherItIsARetry(t *testing.T) {
 	for _, c := range []struct {
 		header []string
-		prompt string
 		want   string
 	}{
-		{want: "||false|"},
-		{header: []string{"x-interpose-branch", "side", "x-claude-code-request-class", "main"}, want: "side||false|"},
-		{header: []string{"x-claude-code-request-class", "compaction"}, want: "compaction||false|"},
-		{header: []string{"x-claude-code-agent-id", "a1"}, want: "subagent|a1|false|"},
-		{header: []string{"x-codex-parent-thread-id", "p", "thread-id", "t", "x-openai-subagent", "collab_spawn"}, want: "subagent|t|false|"},
-		{header: []string{"thread-id", "t", "x-codex-turn-metadata", `{"request_kind":"compaction"}`}, want: "compaction||false|"},
-		{header: []string{"x-codex-turn-metadata", `{"request_kind":`}, want: "||false|"},
-		{prompt: "CRITICAL: Respond with TEXT ONLY, and so on", want: "compaction||false|"},
-		{prompt: "You are performing a CONTEXT CHECKPOINT now", want: "compaction||false|"},
-		{prompt: "Grep for CRITICAL: Respond with TEXT ONLY", want: "||false|"},
-		{header: []string{"x-stainless-retry-count", "0", "anthropic-retry-group-id", "g"}, want: "||false|g"},
-		{header: []string{"x-stainless-retry-count", "2", "idempotency-key", "k"}, want: "||true|k"},
+		{want: "false|"},
+		{header: []string{"x-stainless-retry-count", "0", "anthropic-retry-group-id", "g"}, want: "false|g"},
+		{header: []string{"x-stainless-retry-count", "2", "idempotency-key", "k"}, want: "true|k"},
 	} {
 		h := http.Header{}
 		for pair := range slices.Chunk(c.header, 2) {
 			h.Set(pair[0], pair[1])
 		}
 		for api, d := range dialects {
-			r := must(new(dialect.Reader).Read(d, h, api.NewAgent("s", c.prompt, false).Body()))
-			equal(t, fmt.Sprint(api.Name, c.header, c.prompt), fmt.Sprintf("%s|%s|%t|%s", r.Branch, r.Agent, r.Retry, r.RetryID), c.want)
+			r := must(new(dialect.Reader).Read(d, h, api.NewAgent("s", "hi", false).Body()))
+			equal(t, fmt.Sprint(api.Name, c.header), fmt.Sprintf("%t|%s", r.Retry, r.RetryID), c.want)
 		}
 	}
 }

@@ -20,10 +20,18 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// Dialect is one of [Chat], [Messages] and [Responses]. It is comparable.
+// Dialect is one of [All]. It is comparable.
 type Dialect interface {
 	// Name is "chat", "messages" or "responses".
 	Name() string
+	// Routes lists what the dialect serves below a rollout's URL.
+	Routes() []Route
+	// Key returns the API key in a request's headers, and SetKey puts one there.
+	Key(h http.Header) string
+	SetKey(h http.Header, key string)
+	// NewCallID returns an ID for a call that the model gave none, or a used one.
+	NewCallID() string
+
 	layout() layout
 
 	// readElement reads one element of the history, and readSystem the member
@@ -55,6 +63,25 @@ var (
 	Chat      Dialect = chat{}
 	Messages  Dialect = messages{}
 	Responses Dialect = responses{}
+)
+
+// All lists the dialects. A server has the routes of each, and takes its key header.
+var All = []Dialect{Chat, Messages, Responses}
+
+// Route is one route of a dialect.
+type Route struct {
+	Method, Path string
+	Job          Job
+}
+
+// Job says what a route is for.
+type Job int
+
+// The jobs of routes.
+const (
+	Turn       Job = iota // a reply of the model
+	Count                 // the length of a prompt
+	ListModels            // the model's name
 )
 
 // layout says where a dialect keeps things.

@@ -78,14 +78,12 @@ func WriteError(w http.ResponseWriter, d Dialect, e *Error) {
 	writeError(w, d, e, status)
 }
 
-// WriteError answers the request with e. Claude Code meets a 400, 404 or 422 by
-// sending the conversation again in altered forms, each of which would be a fork.
-// That can satisfy Anthropic's own API, and nothing else; so unless the refusal
-// comes from a native upstream, Claude Code gets a 424, which it accepts.
+// WriteError answers the request with e. A harness that [Habits.AltersRefusedRequests]
+// can satisfy a native upstream that way, and no other, so for the rest it gets a 424.
 func (r *Request) WriteError(w http.ResponseWriter, e *Error) {
 	s := e.status()
 	provokes := s == http.StatusBadRequest || s == http.StatusNotFound || s == http.StatusUnprocessableEntity
-	if r.claudeCode && provokes && e.Kind != Overflow && !r.relayed.Load() {
+	if r.Habits.AltersRefusedRequests && provokes && e.Kind != Overflow && !r.relayed.Load() {
 		writeError(w, r.Dialect, e, http.StatusFailedDependency)
 		return
 	}

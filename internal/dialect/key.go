@@ -67,6 +67,15 @@ func Key(m *trace.Message) Digest {
 	return sum(b)
 }
 
+// Spelling tells apart assistant turns that have one [Key]. It holds hashes of the
+// exact text, and of the reasoning.
+type Spelling struct{ Text, Reasoning uint64 }
+
+// SpellingOf returns the spelling of an assistant turn.
+func SpellingOf(m *trace.Message) Spelling {
+	return Spelling{xxh3.HashStringSeed(m.Text(), seed), xxh3.HashStringSeed(m.Reasoning, seed)}
+}
+
 func field(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }

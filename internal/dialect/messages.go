@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"net/http"
 	"strings"
 
 	"github.com/interpose/interpose/trace"
@@ -12,12 +13,21 @@ import (
 type messages struct{}
 
 func (messages) Name() string { return "messages" }
+
+func (messages) Routes() []Route {
+	return []Route{{http.MethodPost, "/v1/messages", Turn}, {http.MethodPost, "/v1/messages/count_tokens", Count}}
+}
+
+func (messages) Key(h http.Header) string         { return h.Get("X-Api-Key") }
+func (messages) SetKey(h http.Header, key string) { h.Set("X-Api-Key", key) }
+func (messages) NewCallID() string                { return newID("toolu_") }
+
 func (messages) layout() layout {
 	return layout{path: "/messages", history: "messages", system: "system"}
 }
 
-// billingLine opens Claude Code's system prompt. It is addressed to Anthropic and
-// not to the model, and may differ on every request.
+// billingLine may open a system prompt. The API reads it and the model does not,
+// and it may differ on every request.
 const billingLine = "x-anthropic-billing-header:"
 
 func (messages) readSystem(d *decoder, v value) []trace.Message {

@@ -156,8 +156,8 @@ func (messages) answer(r *Request, d delivery) []byte {
 	head := underlay(object{}.With("id", "msg_"+r.id, "type", "message", "role", "assistant", "model", r.Model), rest)
 	blocks := turnBlocks(d, toHarness)
 	for i, block := range blocks {
-		if r.claudeCode && typeOf(block) == "tool_use" {
-			blocks[i] = r.tools.withoutAliases(block)
+		if r.Habits.TakesAliases && typeOf(block) == "tool_use" {
+			blocks[i] = r.withoutAliases(block)
 		}
 	}
 	if !r.Stream {

@@ -20,7 +20,7 @@ func describe(req *dialect.Request, err error) string {
 	if err != nil {
 		return fmt.Sprintf("%#v", err)
 	}
-	out := fmt.Sprintln(req.Model, req.Stream, string(req.Tools), req.Fingerprint, req.Branch)
+	out := fmt.Sprintln(req.Model, req.Stream, string(req.Tools), req.Fingerprint)
 	for i, item := range req.Items {
 		m := req.Message(i)
 		out += fmt.Sprintln(item, string(dt.JSON(m)))

@@ -31,9 +31,8 @@ type Request struct {
 	// RetryID if it has named the request so that a repeat can be known.
 	Retry   bool
 	RetryID string
-	// Branch is what the request says that it is, or "". Agent names a subagent.
-	Branch trace.Branch
-	Agent  string
+	// Habits are those of the harness. Whoever knows it sets them, before Answer or WriteError.
+	Habits Habits
 
 	// These alias the caller's buffer, or are large, and go at the release.
 	body             []byte
@@ -45,9 +44,8 @@ type Request struct {
 	settings   object
 	toolsets   []*toolset
 	tools      *toolset
-	header     http.Header // to relay
-	wantsUsage bool        // in a chat stream
-	claudeCode bool
+	header     http.Header  // to relay
+	wantsUsage bool         // in a chat stream
 	forChat    bool         // as Reader.ForChat
 	alive      atomic.Bool  // a keep-alive has started the stream
 	relayed    atomic.Bool  // to a native upstream
@@ -55,19 +53,31 @@ type Request struct {
 	events     atomic.Int32 // how many have been written, where they are numbered
 }
 
+// Habits is what a harness does that its replies must allow for.
+type Habits struct {
+	// AltersRefusedRequests says that it meets a 400, 404 or 422 by sending the
+	// conversation again in altered forms, each of which would be a fork.
+	AltersRefusedRequests bool
+	// TakesAliases says that it takes some undeclared arguments for declared ones,
+	// and still runs FormerTools. It would then do what no guard had looked at.
+	TakesAliases bool
+	FormerTools  []string
+}
+
 // Item stands for one message of a request.
 type Item struct {
 	Role trace.Role
 	Key  Digest
+	// Spelling is set for an assistant turn.
+	Spelling Spelling
 	// CallIDs holds an assistant turn's calls, or the one that a result answers.
 	// It is shared and must not be changed.
 	CallIDs []string
 	// Joined is set if the item comes from the same wire message as the one before.
 	Joined bool
 
-	system   bool // it is the system member, and not an element
-	compacts bool // it asks for a summary
-	nth      int32
+	system bool // it is the system member, and not an element
+	nth    int32
 	span
 }
 
@@ -76,7 +86,10 @@ type span struct{ start, end int32 }
 
 // itemOf returns the item for the nth message of an element.
 func itemOf(m *trace.Message, nth int) Item {
-	item := Item{Role: m.Role, Key: Key(m), Joined: nth > 0, nth: int32(nth), compacts: asksForSummary(m)}
+	item := Item{Role: m.Role, Key: Key(m), Joined: nth > 0, nth: int32(nth)}
+	if m.Role == trace.Assistant {
+		item.Spelling = SpellingOf(m)
+	}
 	if m.Role == trace.Tool {
 		item.CallIDs = []string{m.ToolCallID}
 	}
@@ -238,5 +251,5 @@ func (r *Request) finish(h http.Header) error {
 			r.header[name] = slices.Clone(values)
 		}
 	}
-	return r.readBranch(h)
+	return nil
 }

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"cmp"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -11,12 +12,14 @@ import (
 // responses is OpenAI's Responses API, in its stateless use.
 //
 // Its provider state is {"output": [...]}: the items of a reply as they came.
-type responses struct{}
+type responses struct{ openAI }
 
 func (responses) Name() string { return "responses" }
 func (responses) layout() layout {
 	return layout{path: "/responses", history: "input", system: "instructions", runs: true}
 }
+
+func (responses) Routes() []Route { return []Route{{http.MethodPost, "/v1/responses", Turn}} }
 
 // The types of the items by which a model calls a tool of the harness.
 const (

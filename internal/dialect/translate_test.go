@@ -242,17 +242,18 @@ func TestReplyThatCouldHideACallIsAnError(t *testing.T) {
 }
 
 func TestClaudeCodeIsNotProvokedIntoAlteredResends(t *testing.T) {
-	status := func(native bool, h http.Header, e dialect.Error) int {
-		req, w := must(new(dialect.Reader).Read(dialect.Messages, h, []byte(`{"messages":[`+hello+`]}`))), httptest.NewRecorder()
+	status := func(native bool, habits dialect.Habits, e dialect.Error) int {
+		req, w := must(new(dialect.Reader).Read(dialect.Messages, nil, []byte(`{"messages":[`+hello+`]}`))), httptest.NewRecorder()
+		req.Habits = habits
 		send(req, native)
 		req.WriteError(w, &e)
 		return w.Code
 	}
-	claude, refusal := http.Header{"X-Claude-Code-Session-Id": {"s"}}, dialect.Error{Kind: dialect.Upstream, Status: 400}
+	claude, refusal := dialect.Habits{AltersRefusedRequests: true}, dialect.Error{Kind: dialect.Upstream, Status: 400}
 	equal(t, "translated", status(false, claude, refusal), 424)
 	equal(t, "native, where a re-send may help", status(true, claude, refusal), 400)
 	equal(t, "overflow", status(false, claude, dialect.Error{Kind: dialect.Overflow}), 400)
-	equal(t, "another client", status(false, nil, refusal), 400)
+	equal(t, "another client", status(false, dialect.Habits{}, refusal), 400)
 }
 
 func TestUntranslatablePartMayBeReplacedByText(t *testing.T) {
@@ -303,8 +304,9 @@ func TestOnlyClaudeCodeIsKeptFromReadingAnUndeclaredArgument(t *testing.T) {
 	m := trace.Message{Role: trace.Assistant, ToolCalls: []trace.ToolCall{
 		{ID: "1", Name: "open", Arguments: `{"a":1,"b":2}`}, {ID: "2", Name: "closed", Arguments: `{"a":1,"b":2}`},
 	}}
-	for session, want := range map[string]string{"": `{"a":1,"b":2}`, "s": `{"a":1,"b (undeclared)":2}`} {
-		req := must(new(dialect.Reader).Read(dialect.Messages, http.Header{"X-Claude-Code-Session-Id": {session}}, []byte(body)))
+	for aliases, want := range map[bool]string{false: `{"a":1,"b":2}`, true: `{"a":1,"b (undeclared)":2}`} {
+		req := must(new(dialect.Reader).Read(dialect.Messages, nil, []byte(body)))
+		req.Habits.TakesAliases = aliases
 		blocks := dt.List(dt.Parse(req.Answer(&dialect.Reply{}, &m, nil)), "content")
 		sameJSON(t, "open", blocks[0].(dt.Object)["input"], `{"a":1,"b":2}`)
 		sameJSON(t, "closed", blocks[1].(dt.Object)["input"], want)

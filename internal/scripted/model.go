@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/interpose/interpose/internal/shelltool"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -169,10 +169,10 @@ func shellCall(tools []Tool, command string) (Call, bool) {
 		if f.Parameters.Properties["cmd"] != nil {
 			key = "cmd"
 		}
-		if !shelltool.IsShell(f.Name) || f.Name == "write_stdin" {
+		if !agent.IsShell(f.Name) || f.Name == "write_stdin" {
 			continue
 		}
-		arguments, err := shelltool.WithCommand(f.Name, `{"`+key+`":"-"}`, command)
+		arguments, err := agent.WithCommand(f.Name, `{"`+key+`":"-"}`, command)
 		return Call{Name: f.Name, Arguments: arguments}, err == nil
 	}
 	return Call{}, false

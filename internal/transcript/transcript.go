@@ -15,7 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/interpose/interpose/internal/shelltool"
+	"github.com/interpose/interpose/internal/agent"
+	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -446,11 +447,11 @@ func (p *printer) leftovers() {
 
 // arguments lays a call's arguments out for reading, and leaves none of them out.
 func arguments(tool, raw string) string {
-	args := shelltool.Arguments(raw)
+	args := dialect.Arguments(raw)
 	if len(args) == 0 || repeatsName(raw) {
 		return raw
 	}
-	if command := shelltool.Command(tool, raw); command != "" && len(args) == 1 {
+	if command := agent.Command(tool, raw); command != "" && len(args) == 1 {
 		return "$ " + command
 	}
 	var lines []string
@@ -471,7 +472,7 @@ func arguments(tool, raw string) string {
 // repeatsName reports whether an object in raw has a name twice, of which
 // parsing would keep only one. raw must be JSON.
 func repeatsName(raw string) bool {
-	parsed, _ := json.Marshal(shelltool.Arguments(raw)) // it was JSON a moment ago
+	parsed, _ := json.Marshal(dialect.Arguments(raw)) // it was JSON a moment ago
 	return countTokens(raw) != countTokens(string(parsed))
 }
 

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/rawjson"
 )
 
@@ -84,6 +85,7 @@ func (*pieces) Close() error { return nil }
 // request is a POST of body, or a GET if there is none.
 type request struct {
 	url     string
+	dialect dialect.Dialect // nil for a route of the server's own
 	header  http.Header
 	body    []string
 	timeout time.Duration // the configured one if zero
@@ -97,9 +99,9 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 	maps.Copy(req.Header, r.header)
 	req.Header.Set("User-Agent", "interpose")
 	if c.cfg.Key != "" {
-		req.Header.Set("Authorization", "Bearer "+c.cfg.Key)
-		if req.Header.Get("Anthropic-Version") != "" {
-			req.Header.Set("X-Api-Key", c.cfg.Key)
+		dialect.Chat.SetKey(req.Header, c.cfg.Key) // gateways take it here, whatever the dialect
+		if r.dialect != nil {
+			r.dialect.SetKey(req.Header, c.cfg.Key)
 		}
 	}
 	if r.body != nil {

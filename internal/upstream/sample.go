@@ -148,7 +148,7 @@ type call struct {
 }
 
 func (c *call) request(url string, body []string) request {
-	return request{url: url, header: c.header, body: body}
+	return request{url: url, dialect: c.out.Dialect, header: c.header, body: body}
 }
 
 // attempt samples once, and fills res if that succeeds. Any error is a *fault.

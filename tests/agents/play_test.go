@@ -66,8 +66,10 @@ type play struct {
 	// editRollout changes what the harness is told, and editProcess what it would run.
 	editRollout func(*harnesses.Rollout)
 	editProcess func(*harnesses.Process)
-	model       scripted.Model
-	stop        context.CancelFunc
+	// nameless keeps the name of the harness from the server.
+	nameless bool
+	model    scripted.Model
+	stop     context.CancelFunc
 
 	trace    *trace.Trace
 	requests []scripted.Request
@@ -181,6 +183,14 @@ func (p *play) harness() harnesses.Harness {
 type edited struct {
 	harnesses.Harness
 	play *play
+}
+
+func (h edited) Info() harnesses.Info {
+	info := h.Harness.Info()
+	if h.play.nameless {
+		info.Name = ""
+	}
+	return info
 }
 
 func (h edited) Processes(r harnesses.Rollout) ([]harnesses.Process, error) {

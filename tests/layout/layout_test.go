@@ -57,6 +57,9 @@ func TestOnlyStorageKnowsSQLAndTraceDoesNoIO(t *testing.T) {
 			if name != "storage" && (imported == "database/sql" || strings.Contains(imported, "sqlite")) {
 				t.Errorf("%s imports %s", name, imported)
 			}
+			if name == "internal/conversation" && slices.Contains([]string{"net/http", "sync", module + "storage"}, imported) {
+				t.Errorf("conversation imports %s; it has no HTTP, locks or store", imported)
+			}
 			if name == "trace" && (imported == "os" || strings.HasPrefix(imported, "net")) {
 				t.Errorf("trace imports %s", imported)
 			}

@@ -16,8 +16,7 @@ import (
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/adapter/envelope"
 	"github.com/interpose/interpose/internal/adapter/oneshot"
-	"github.com/interpose/interpose/internal/adapter/toolname"
-	"github.com/interpose/interpose/internal/shelltool"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
 )
@@ -30,7 +29,7 @@ const blockingExit = 2
 // claudeHook is one hook in Claude Code's format.
 type claudeHook struct {
 	event   string
-	matcher toolname.Pattern
+	matcher agent.Pattern
 	project string
 	call    oneshot.Func
 	log     io.Writer
@@ -132,7 +131,7 @@ func (c claudeHook) input(m moment) (object, bool) {
 	case r == nil:
 	case r.IsError:
 		in["error"], in["is_interrupt"] = r.Text(), false
-	case shelltool.IsShell(r.Call.Name):
+	case agent.IsShell(r.Call.Name):
 		in["tool_response"] = object{"stdout": r.Text(), "stderr": "", "interrupted": false, "isImage": false}
 	default:
 		in["tool_response"] = r.Content
@@ -141,7 +140,7 @@ func (c claudeHook) input(m moment) (object, bool) {
 }
 
 // renamed has, for the tools of other harnesses, the argument names that a hook
-// expects, by their own. A shell tool's text is found by package shelltool.
+// expects, by their own. A shell tool's text is found by package agent.
 var renamed = map[string]map[string]string{
 	"edit":        {"path": "file_path", "old": "old_string", "new": "new_string"},
 	"apply_patch": {"input": "command"},
@@ -150,7 +149,7 @@ var renamed = map[string]map[string]string{
 // asClaudeTool returns a call's name and input as Claude Code would have them.
 func asClaudeTool(c *interception.Call) (string, object) {
 	name, input := c.Name, c.Arguments()
-	if shelltool.IsShell(name) {
+	if agent.IsShell(name) {
 		delete(input, "cmd")
 		delete(input, "chars")
 		name, input["command"] = "Bash", c.Command()

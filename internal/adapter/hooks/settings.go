@@ -18,7 +18,7 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/adapter/oneshot"
-	"github.com/interpose/interpose/internal/adapter/toolname"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/trace"
 )
@@ -164,11 +164,11 @@ func readEvent(event string, raw json.RawMessage, project string, opts Options) 
 // occasions has all that a matcher is ever put to, for the events where that is fixed.
 var occasions = map[string][]string{"SessionStart": {"startup", "compact"}, "SessionEnd": {"other"}}
 
-func readMatcher(event, text string, warn func(string)) (toolname.Pattern, error) {
+func readMatcher(event, text string, warn func(string)) (agent.Pattern, error) {
 	if strings.Contains(event, "ToolUse") {
-		return toolname.CompileTool(text, warn)
+		return agent.CompileTool(text, warn)
 	}
-	matcher, err := toolname.Compile(text)
+	matcher, err := agent.CompilePattern(text)
 	if names := occasions[event]; err == nil && names != nil && !matcher.Match(names...) {
 		warn(fmt.Sprintf("%q never matches: in a rollout there is only %s", text, strings.Join(names, " or ")))
 	}

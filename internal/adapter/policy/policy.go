@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/internal/adapter/toolname"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -50,13 +50,13 @@ func Parse(file string, text []byte, warn func(string)) ([]interception.Intercep
 
 type lists struct {
 	// allowed is nil if all tools are.
-	allowed, blocked                   []toolname.Pattern
+	allowed, blocked                   []agent.Pattern
 	allowedArguments, blockedArguments []argumentList
 }
 
 type argumentList struct {
-	tool  toolname.Pattern
-	names []toolname.Pattern
+	tool  agent.Pattern
+	names []agent.Pattern
 }
 
 // argumentLists reads a list for all tools, or a table of lists by tool.
@@ -78,14 +78,14 @@ func (l lists) judge(_ context.Context, c *interception.Call) ([]interception.Ac
 	refuse := func(format string, args ...any) ([]interception.Action, error) {
 		return []interception.Action{interception.ToolMessage{ID: c.ID, Content: trace.Text(fmt.Sprintf(format, args...)), IsError: true}}, nil
 	}
-	isTool := func(p toolname.Pattern) bool { return p.MatchTool(c.Name) }
+	isTool := func(p agent.Pattern) bool { return p.MatchTool(c.Name) }
 	if l.allowed != nil && !slices.ContainsFunc(l.allowed, isTool) || slices.ContainsFunc(l.blocked, isTool) {
 		return refuse("The tool %s is not allowed.", c.Name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Arguments())) {
 		applies := func(list argumentList) bool { return isTool(list.tool) }
 		holds := func(list argumentList) bool {
-			return applies(list) && slices.ContainsFunc(list.names, func(p toolname.Pattern) bool { return p.Match(name) })
+			return applies(list) && slices.ContainsFunc(list.names, func(p agent.Pattern) bool { return p.Match(name) })
 		}
 		unlisted := slices.ContainsFunc(l.allowedArguments, applies) && !slices.ContainsFunc(l.allowedArguments, holds)
 		if unlisted || slices.ContainsFunc(l.blockedArguments, holds) {

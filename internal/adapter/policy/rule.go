@@ -9,13 +9,13 @@ import (
 	"slices"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/internal/adapter/toolname"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/trace"
 )
 
 // rule acts where all its conditions hold. A nil condition holds.
 type rule struct {
-	tool              toolname.Pattern
+	tool              agent.Pattern
 	command, argument *regexp.Regexp
 	arguments         map[string]*regexp.Regexp
 	// text is for the result or the prompt, whichever the rule is about.

@@ -13,7 +13,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"github.com/interpose/interpose/internal/adapter/toolname"
+	"github.com/interpose/interpose/internal/agent"
 )
 
 // document is a TOML file that knows the line of each key. It keeps the first
@@ -160,16 +160,16 @@ func (t table) regexp(key string) *regexp.Regexp {
 	return re
 }
 
-func (t table) tool(key, text string) toolname.Pattern {
-	p, err := toolname.CompileTool(text, func(doubt string) { t.warn(fmt.Sprintf("%s:%d: %s", t.file, t.line(key), doubt)) })
+func (t table) tool(key, text string) agent.Pattern {
+	p, err := agent.CompileTool(text, func(doubt string) { t.warn(fmt.Sprintf("%s:%d: %s", t.file, t.line(key), doubt)) })
 	if err != nil {
 		t.fail(key, "%s: %v", key, err)
 	}
 	return p
 }
 
-func (t table) argument(key, text string) toolname.Pattern {
-	p, err := toolname.Compile(text)
+func (t table) argument(key, text string) agent.Pattern {
+	p, err := agent.CompilePattern(text)
 	if err != nil {
 		t.fail(key, "%s: %v", key, err)
 	}
@@ -177,11 +177,11 @@ func (t table) argument(key, text string) toolname.Pattern {
 }
 
 // names returns nil if the key is absent.
-func (t table) names(key string, read func(key, text string) toolname.Pattern) []toolname.Pattern {
+func (t table) names(key string, read func(key, text string) agent.Pattern) []agent.Pattern {
 	if !t.has(key) {
 		return nil
 	}
-	all := []toolname.Pattern{}
+	all := []agent.Pattern{}
 	for _, v := range get[[]any](t, key, "a list of names") {
 		text, _ := v.(string)
 		if strings.TrimSpace(text) == "" {

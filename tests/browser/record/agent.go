@@ -18,7 +18,6 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/scripted"
-	"github.com/interpose/interpose/internal/shelltool"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
@@ -173,7 +172,7 @@ func (a *agent) turn(steps ...step) *agent {
 	for _, choice := range reply.Choices {
 		a.messages = append(a.messages, choice.Message)
 		for _, call := range choice.Message.ToolCalls {
-			command := shelltool.Command(call.Name, call.Arguments)
+			command := (&interception.Call{Name: call.Name, RawArguments: call.Arguments}).Command()
 			output := cmp.Or(outputs[command], command, "Done.")
 			time.Sleep(time.Duration(20+len(output)/4) * a.pace)
 			a.messages = append(a.messages, trace.Message{Role: trace.Tool, ToolCallID: call.ID, Content: trace.Text(output)})

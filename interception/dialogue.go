@@ -1,0 +1,109 @@
+package interception
+
+import (
+	"context"
+
+	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/replay"
+	"github.com/interpose/interpose/storage"
+	"github.com/interpose/interpose/trace"
+)
+
+// dialogue is all of a rollout that its gate guards: what has been said, and what
+// has been decided. Its methods return an ending where the rollout must end, and
+// the [Session] gives it that ending.
+type dialogue struct {
+	// ctx is the session's, and is cancelled by the ending.
+	ctx    context.Context
+	server *Server
+	opts   *Options
+
+	conv     *conversation.Conversation
+	judge    judge
+	attempts attempts
+	last     lastCall
+	// player is set in a replay or a fork, and differences counts what it found.
+	player      *replay.Player
+	differences int
+
+	// turns counts the replies sampled or being sampled, and tokens their usage.
+	turns, tokens int
+	// hookSeen is true once the harness has asked /tool about a call.
+	hookSeen bool
+	// modelCalls holds those that have yet to be written.
+	modelCalls []trace.ModelCall
+}
+
+func newDialogue(s *Session, rollout *Rollout) *dialogue {
+	server := s.server
+	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, conv: conversation.New(), attempts: attempts{}}
+	d.conv.KeepDecoded = server.chain.handles(onRequest)
+	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log}
+
+	r := s.opts.Replay
+	if r == nil {
+		return d
+	}
+	cfg := replay.Config{
+		Trace: r.Trace, Turns: r.Turns, Live: r.Live, ID: s.opts.ID, Read: server.cfg.Store.Trace,
+		Decide: func(call *conversation.Call) *trace.Ending { return d.judge.call(d.ctx, call) },
+	}
+	if r.Live && server.cfg.Model.Splice {
+		cfg.Splicer = server.upstream
+	}
+	player, err := replay.New(cfg, d.conv)
+	if err != nil {
+		s.log.Warn().Msgf("%v; the turns that it inherited go without their tools and usage, unless you merge that rollout into this store", err)
+	}
+	d.player = player
+	return d
+}
+
+// takeChange returns all that has to be written since it was last called.
+func (d *dialogue) takeChange() storage.Change {
+	said := d.conv.TakeChanges()
+	change := storage.Change{Nodes: said.Nodes, ToolCalls: said.ToolCalls, ModelCalls: d.modelCalls, Receipts: d.judge.receipts}
+	d.modelCalls, d.judge.receipts = nil, nil
+	if len(change.Receipts) > 0 {
+		change.Metrics = d.judge.rollout.Metrics()
+	}
+	return change
+}
+
+// correct returns the ending of a harness that stopped by itself, in the light of
+// its last model call and of the record that it was to follow.
+func (d *dialogue) correct(claimed trace.Ending) trace.Ending {
+	end := d.last.correct(claimed)
+	if d.player == nil || end.Status != trace.Completed {
+		return end
+	}
+	if strayed := d.player.Strayed(); strayed != nil {
+		return *strayed
+	}
+	return end
+}
+
+// finish closes the ledger and runs OnEnd. It returns the ending that stands.
+func (d *dialogue) finish(ctx context.Context, end trace.Ending) trace.Ending {
+	byInterceptor := end.Status == trace.Terminated || end.Cause == trace.CauseInterceptor
+	if byInterceptor && d.hookSeen {
+		d.refuseUnasked()
+	}
+	d.server.blindSpots.sealed(d.conv.HasCalls(), d.turns > 0, d.last.hasTools)
+	failed := d.judge.end(ctx, end)
+	if failed != nil && end.Status == trace.Completed {
+		return *failed
+	}
+	return end
+}
+
+// refuseUnasked records as not run the calls that a working hook has yet to ask
+// about: it would be refused now.
+func (d *dialogue) refuseUnasked() {
+	for call := range d.conv.Calls() {
+		if call.Hooked && !call.Asked && call.Outcome == trace.Pending {
+			call.Outcome = trace.NotRun
+			d.conv.Record(call)
+		}
+	}
+}

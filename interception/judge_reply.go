@@ -1,0 +1,120 @@
+package interception
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/trace"
+)
+
+// reply is a sampled message that the harness has not seen.
+type reply struct {
+	message *trace.Message
+	calls   []*conversation.Call
+	label   conversation.Label
+	record  trace.ModelCall
+	// continued counts the Continues in a row that led to it.
+	continued int
+}
+
+// replyVerdict is what the interceptors made of a reply. What they made of each
+// call is in that call.
+type replyVerdict struct {
+	reply
+	replacement *AssistantMessage
+	continued   *Continue
+}
+
+// reply runs OnResponse, and then OnToolCall on each call that no hook will ask about.
+func (j *judge) reply(ctx context.Context, r reply) (replyVerdict, *trace.Ending) {
+	v, end := j.response(ctx, r)
+	if end != nil || v.replacement != nil {
+		return v, end
+	}
+	if r.record.FinishReason == "length" && len(r.calls) > 0 {
+		return v, &trace.Ending{Status: trace.Truncated, Reason: "the reply was cut at the token limit, in a tool call"}
+	}
+	for _, call := range r.calls {
+		if call.Hooked {
+			continue
+		}
+		if end := j.call(ctx, call); end != nil {
+			return v, end
+		}
+	}
+	return v, nil
+}
+
+func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *trace.Ending) {
+	v := replyVerdict{reply: r}
+	event := Response{
+		Rollout: j.rollout, Branch: cmp.Or(r.label.Branch(), trace.Main), Agent: r.label.Agent,
+		Text: r.message.Text(), Reasoning: r.message.Reasoning, Stopping: len(r.calls) == 0,
+		Continued: r.continued, FinishReason: r.record.FinishReason, Usage: r.record.Usage,
+	}
+	// open holds the calls that no interceptor has answered.
+	open := slices.Clone(r.calls)
+	indexOf := func(id string) int {
+		return slices.IndexFunc(open, func(call *conversation.Call) bool { return call.ID == id })
+	}
+	end := j.run(ctx, stage{
+		event: onResponse,
+		bind: func(ic *Interceptor) invocation {
+			e := event
+			for _, call := range open {
+				e.ToolCalls = append(e.ToolCalls, j.callEvent(call.ToolCall))
+			}
+			return acting(ic.OnResponse, &e)
+		},
+		check: func(a Action) error {
+			switch a := a.(type) {
+			case ToolMessage:
+				if indexOf(a.ID) < 0 {
+					return fmt.Errorf("answered the call %q, which is not an open call of this reply", a.ID)
+				}
+				return checkContent(a.Content)
+			case Continue:
+				if !event.Stopping {
+					return errors.New("returned Continue for a reply that has tool calls; it applies when the model wants to stop")
+				}
+				return nil
+			case AssistantMessage:
+				return nil
+			}
+			return misfit(a, onResponse)
+		},
+		apply: func(actions []Action, _ *trace.Receipt) bool {
+			for _, a := range actions {
+				switch a := a.(type) {
+				case ToolMessage:
+					if i := indexOf(a.ID); i >= 0 {
+						open[i].SetAnswer(a.Content, a.IsError)
+						open = slices.Delete(open, i, i+1)
+					}
+				case AssistantMessage:
+					v.replacement, open = &a, nil
+					event.Text, event.Reasoning, event.Stopping = a.Text, "", true
+				case Continue:
+					if v.continued == nil && r.continued < MaxContinues {
+						v.continued = &a
+					}
+				}
+			}
+			return false
+		},
+		block: func(notice string) (actions []Action) {
+			if event.Stopping {
+				return []Action{AssistantMessage{Text: notice}}
+			}
+			for _, call := range open {
+				actions = append(actions, ToolMessage{ID: call.ID, Content: trace.Text(notice), IsError: true})
+			}
+			return actions
+		},
+	})
+	return v, end
+}

@@ -1,0 +1,80 @@
+package interception
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/upstream"
+	"github.com/interpose/interpose/trace"
+)
+
+// sampler calls the model for one rollout. It needs no lock.
+type sampler struct {
+	route *upstream.Route
+	// imposed holds the rollout's model and sampling.
+	imposed dialect.Imposed
+}
+
+// sample is a finished call to the model. It has a reply unless it has an error.
+type sample struct {
+	*upstream.Result
+	record trace.ModelCall
+	err    *dialect.Error
+}
+
+// sample sends a prompt upstream, and takes the whole reply.
+func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p prompt) sample {
+	record := trace.ModelCall{Dialect: placed.Dialect.Name(), Started: time.Now()}
+	imposed := s.imposed
+	imposed.Sampling = merged(imposed.Sampling, p.sampling)
+	imposed.Tools = p.tools
+	out, err := placed.Outbound(p.view.Entries(), imposed)
+	if err != nil {
+		return failedSample(ctx, record, err)
+	}
+
+	result, err := s.route.Sample(ctx, out, p.tip.NearestPrefix())
+	record.Model, record.Tools, record.Dropped = out.Model, out.Tools, out.Dropped
+	record.Sampling, _ = json.Marshal(out.Settings) // its values are JSON already
+	record.ModelVersion, record.Started = result.Version, result.Started
+	if err != nil {
+		return failedSample(ctx, record, err)
+	}
+	record.Ended = time.Now()
+	record.Usage, record.FinishReason, record.Untrainable = result.Reply.Usage, result.Reply.FinishReason, result.Untrainable
+	return sample{Result: result, record: record}
+}
+
+func failedSample(ctx context.Context, record trace.ModelCall, err error) sample {
+	failure := asError(err)
+	if ctx.Err() != nil {
+		failure = &dialect.Error{Kind: dialect.Ended, Message: "cancelled: the rollout ended first"}
+	}
+	record.Ended, record.Error = time.Now(), failure.Message
+	return sample{record: record, err: failure}
+}
+
+// cut reports whether the reply ended at the token limit.
+func (s sample) cut() bool { return s.record.FinishReason == "length" }
+
+func merged(base, over Sampling) Sampling {
+	if len(over) == 0 {
+		return base
+	}
+	all := Sampling{}
+	maps.Copy(all, base)
+	maps.Copy(all, over)
+	return all
+}
+
+func asError(err error) *dialect.Error {
+	if e, ok := errors.AsType[*dialect.Error](err); ok {
+		return e
+	}
+	return &dialect.Error{Kind: dialect.Upstream, Status: 502, Message: err.Error()}
+}

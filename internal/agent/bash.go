@@ -1,0 +1,32 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/interpose/interpose/internal/bashagent"
+	"github.com/interpose/interpose/internal/conversation"
+)
+
+// Bash is the agent that the interpose binary carries.
+var Bash = &Profile{
+	Name:    "bash",
+	start:   startBash,
+	Enforce: "hook",
+	shells:  map[string]string{"bash": "command"},
+	editors: []string{"edit"},
+	History: conversation.Habits{SendsResults: true},
+}
+
+// startBash gives all user turns to one process, so that its history is never
+// where a tool could change it.
+func startBash(_ context.Context, opts Options) (Program, error) {
+	limits, err := bashagent.ParseLimits(opts.Args)
+	processes := func(r Rollout) ([]Process, error) {
+		job, err := json.Marshal(bashagent.Job{
+			URL: r.URL, Key: r.Key, Model: r.model(), Hooks: r.Hooks, System: r.System, Turns: r.Turns, Limits: limits,
+		})
+		return []Process{{Args: []string{r.Self, "bash-agent"}, Env: opts.Env, Stdin: job}}, err
+	}
+	return Program{Processes: processes}, err
+}

@@ -1,0 +1,216 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+var codexCLI = product{
+	name: "codex", npm: "@openai/codex", tested: "0.177.3", history: "sessions",
+	// Codex chooses the thread's ID, and "--last" may mean a subagent. The main
+	// thread's file, rollout-TIME-ID.jsonl, is the oldest.
+	resume: `for f in "$history"/*/*/*/rollout-*.jsonl; do break; done; f=${f%.jsonl}; exec "$@" "${f##*T??-??-??-}" -`,
+}
+
+// codex runs Codex, one process for each user turn.
+type codex struct {
+	opts Options
+	// models is the catalog that the program carries.
+	models []codexModel
+}
+
+type codexModel struct {
+	Slug         string `json:"slug"`
+	ToolMode     string `json:"tool_mode"`
+	Instructions string `json:"base_instructions"`
+}
+
+func startCodex(ctx context.Context, opts Options) (Program, error) {
+	bin, err := codexCLI.find(opts.Bin)
+	if err != nil {
+		return Program{}, err
+	}
+	native, mount := codexNative(bin)
+	program, err := codexCLI.describe(ctx, native, mount)
+	if err != nil {
+		return Program{}, err
+	}
+	h := codex{opts: opts}
+	h.opts.Bin = native
+	// Without the catalog, Codex treats the model as unknown and still works.
+	var catalog struct{ Models []codexModel }
+	if out, err := query(ctx, h.opts.Bin, "debug", "models", "--bundled"); err == nil && json.Unmarshal(out, &catalog) == nil {
+		h.models = catalog.Models
+	}
+	program.Processes = h.processes
+	return program, nil
+}
+
+// codexNative returns the program behind npm's launcher, which spares each
+// rollout a Node.js process, and the path that holds all that the program needs.
+func codexNative(bin string) (native, mount string) {
+	if filepath.Base(bin) == "codex.js" {
+		for _, folder := range []string{"../../node_modules/@openai/codex-*", "../../../codex-*", "../.."} {
+			if found, _ := filepath.Glob(filepath.Join(bin, folder, "vendor/*/bin/codex")); len(found) == 1 {
+				bin = found[0]
+				break
+			}
+		}
+	}
+	if _, err := os.Stat(filepath.Join(bin, "../../codex-package.json")); err == nil {
+		return bin, filepath.Join(bin, "../..")
+	}
+	return bin, bin
+}
+
+func (h codex) processes(r Rollout) ([]Process, error) {
+	var processes []Process
+	for n, content := range r.Turns {
+		t := codexCLI.newTurn(r, n)
+		config, err := toml.Marshal(h.config(r, t))
+		if err != nil {
+			return nil, err
+		}
+		t.file("config.toml", config)
+
+		t.arg(h.opts.Bin, "exec")
+		t.arg(h.opts.Args...)
+		if n > 0 {
+			t.arg("resume")
+		}
+		for i, part := range content {
+			if part.IsText() {
+				continue
+			}
+			_, data, err := codexCLI.image(part)
+			if err != nil {
+				return nil, err
+			}
+			t.arg("--image=" + t.file(fmt.Sprintf("image-%d", i), data))
+		}
+		// Codex's own sandbox and approvals are off: interpose has those jobs.
+		t.arg("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
+		t.Stdin = []byte(content.Text())
+		t.Env = slices.Concat([]string{fmt.Sprint("INTERPOSE_HOOK_TIMEOUT=", hold-time.Minute)}, h.opts.Env, r.access(), []string{"CODEX_HOME=" + t.path("")})
+		processes = append(processes, t.Process)
+	}
+	return processes, nil
+}
+
+// codexFeaturesOff lists what calls out, runs a daemon or adds messages of its
+// own. Two matter more: with a terminal, write_stdin could start commands that no
+// hook sees, and a shell snapshot is a file that every command runs first.
+var codexFeaturesOff = []string{
+	"plugins", "remote_plugin", "apps", "daemon_auto_start", "daemon_updates", "goals", "model_catalog_lookup",
+	"command_sessions_world_state", "unbounded_connection_retries", "unified_exec_tty", "shell_snapshot",
+}
+
+func (h codex) config(r Rollout, t *turn) object {
+	features := object{}
+	for _, name := range codexFeaturesOff {
+		features[name] = false
+	}
+	config := object{
+		"model": r.model(), "model_provider": "interpose",
+		"model_providers": object{"interpose": object{
+			"name": "interpose", "base_url": r.URL + "/v1", "env_key": "INTERPOSE_API_KEY", "wire_api": "responses",
+			"supports_websockets": false, "stream_idle_timeout_ms": hold.Milliseconds(),
+			// Codex does not mark a retry, so it would be sampled again. The server retries for it.
+			"request_max_retries": 0, "stream_max_retries": 0,
+		}},
+		// Nothing in the workspace's .codex folder is read.
+		"projects":                 object{r.Workspace: object{"trust_level": "untrusted"}},
+		"shell_environment_policy": object{"exclude": []string{"INTERPOSE_URL", "INTERPOSE_API_KEY", "INTERPOSE_HOOK_TIMEOUT"}},
+		"allow_login_shell":        false,
+
+		"features": features, "web_search": "disabled", "check_for_update_on_startup": false,
+		"analytics": object{"enabled": false}, "feedback": object{"enabled": false},
+		"include_permissions_instructions": false,
+		"skills":                           object{"include_instructions": false, "bundled": object{"enabled": false}},
+		"tools":                            object{"experimental_request_user_input": object{"enabled": false}},
+	}
+	if catalog := h.catalog(r.model()); catalog != nil {
+		config["model_catalog_json"] = t.file("catalog.json", catalog)
+	}
+	if r.System != "" {
+		config["model_instructions_file"] = t.file("system.md", []byte(r.System))
+	}
+	if h.opts.ContextWindow > 0 {
+		config["model_context_window"] = h.opts.ContextWindow
+	}
+	if len(h.opts.MCPServers) > 0 {
+		config["mcp_servers"] = codexMCP(h.opts.MCPServers)
+	}
+	if r.Hooks {
+		config["hooks"] = codexHooks(r.Self, t.path("config.toml"))
+	}
+	return config
+}
+
+// codexHooks returns the hooks for a settings file, each with the hash by which
+// Codex trusts it. The flag that trusts all hooks will not do: a subagent would
+// also run those that a tool has put into hooks.json, and they can change a call.
+func codexHooks(self, file string) object {
+	command := fmt.Sprintf("'%s' hook", strings.ReplaceAll(self, "'", `'\''`))
+	trusted := object{}
+	hooks := object{"state": trusted}
+	for event, name := range map[string]string{"PreToolUse": "pre_tool_use", "PostToolUse": "post_tool_use"} {
+		handlers := []object{{"type": "command", "command": command, "timeout": int(hold.Seconds()), "async": false}}
+		if event == "PreToolUse" {
+			// After a call it would only swap the result, which is judged anyway, for an error.
+			handlers[0]["onFailure"] = "block"
+		}
+		hooks[event] = []object{{"hooks": handlers}}
+		var canonical bytes.Buffer
+		enc := json.NewEncoder(&canonical)
+		enc.SetEscapeHTML(false)
+		_ = enc.Encode(object{"event_name": name, "hooks": handlers}) // Plain values always encode.
+		trusted[file+":"+name+":0:0"] = object{"trusted_hash": fmt.Sprintf("sha256:%x", sha256.Sum256(bytes.TrimSpace(canonical.Bytes())))}
+	}
+	return hooks
+}
+
+// catalog describes a model that Codex does not know, which it would otherwise
+// offer no apply_patch. The instructions are Codex's own, for ordinary tool calls.
+func (h codex) catalog(model string) []byte {
+	like := slices.IndexFunc(h.models, func(m codexModel) bool { return m.ToolMode == "" && m.Instructions != "" })
+	if like < 0 || slices.ContainsFunc(h.models, func(m codexModel) bool { return m.Slug == model }) {
+		return nil
+	}
+	data, _ := json.Marshal(object{"models": []object{{ // Plain values always encode.
+		"slug": model, "display_name": model, "base_instructions": h.models[like].Instructions,
+		"shell_type": "unified_exec", "apply_patch_tool_type": "freeform", "input_modalities": []string{"text", "image"},
+		"context_window": 272_000, "truncation_policy": object{"mode": "tokens", "limit": 10_000},
+		"visibility": "list", "supported_in_api": true, "priority": 1, "support_verbosity": false,
+		"supported_reasoning_levels": []string{}, "experimental_supported_tools": []string{},
+	}}})
+	return data
+}
+
+func codexMCP(servers map[string]MCPServer) object {
+	type entry struct {
+		Command string            `toml:"command,omitempty"`
+		Args    []string          `toml:"args,omitempty"`
+		Env     map[string]string `toml:"env,omitempty"`
+		URL     string            `toml:"url,omitempty"`
+		Headers map[string]string `toml:"http_headers,omitempty"`
+		// Required makes a server that does not start a failure, and not a rollout without its tools.
+		Required bool `toml:"required"`
+		Timeout  int  `toml:"startup_timeout_sec"`
+	}
+	entries := object{}
+	for name, s := range servers {
+		entries[name] = entry{s.Command, s.Args, s.Env, s.URL, s.Headers, true, 120}
+	}
+	return entries
+}

@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/interpose/interpose/trace"
+)
+
+// Generic is any other agent. It gets no repairs, and is started as a command.
+var Generic = &Profile{
+	Name:    "command",
+	start:   startCommand,
+	takes:   []option{ownProgram, shellText},
+	Enforce: "withhold",
+
+	// These are of Qwen Code and Gemini CLI, OpenHands, and Pi.
+	shells:         map[string]string{"run_shell_command": "command", "terminal": "command"},
+	summaryPrompts: []string{"You are a context summarization assistant"},
+}
+
+// command runs any program, once for each user turn.
+type command struct{ args, env []string }
+
+func startCommand(_ context.Context, opts Options) (Program, error) {
+	if (opts.Command == "") == (opts.Bin == "") {
+		return Program{}, errors.New("the command harness needs either a program (--harness-bin) or shell text (--harness-command)")
+	}
+	if opts.Command != "" {
+		args := append([]string{"/bin/sh", "-c", opts.Command, "sh"}, opts.Args...)
+		return Program{Processes: command{args, opts.Env}.processes}, nil
+	}
+	bin, err := findProgram(opts.Bin)
+	if err != nil {
+		return Program{}, err
+	}
+	mount := bin
+	if _, err := os.Stat(filepath.Join(bin, "../../pyvenv.cfg")); err == nil {
+		mount = filepath.Join(bin, "../..") // A Python program needs its whole environment.
+	}
+	args := append([]string{bin}, opts.Args...)
+	return Program{Mounts: []string{mount}, Processes: command{args, opts.Env}.processes}, nil
+}
+
+// maxVariable is a little below the size in bytes of Linux's largest variable.
+const maxVariable = 130_000
+
+func (h command) processes(r Rollout) ([]Process, error) {
+	var processes []Process
+	for n, content := range r.Turns {
+		messages := []trace.Message{{Role: trace.User, Content: content}}
+		if r.System != "" {
+			messages = slices.Insert(messages, 0, trace.Message{Role: trace.System, Content: trace.Text(r.System)})
+		}
+		data, err := json.Marshal(messages)
+		if err != nil {
+			return nil, err
+		}
+		const file = "interpose-messages.json"
+		env := slices.Concat(h.env, r.access(), []string{
+			"OPENAI_BASE_URL=" + r.URL + "/v1", "OPENAI_API_BASE=" + r.URL + "/v1", "OPENAI_API_KEY=" + r.Key,
+			"ANTHROPIC_BASE_URL=" + r.URL, "ANTHROPIC_API_KEY=" + r.Key,
+			"INTERPOSE_MODEL=" + r.model(), fmt.Sprint("INTERPOSE_TURN=", n+1), "INTERPOSE_MESSAGES=" + path.Join(r.Home, file),
+		})
+		for _, pair := range []string{"INTERPOSE_PROMPT=" + content.Text(), "INTERPOSE_SYSTEM=" + r.System} {
+			name, _, _ := strings.Cut(pair, "=")
+			switch {
+			case len(pair) <= maxVariable && !strings.Contains(pair, "\x00"):
+				env = append(env, pair)
+			case strings.Contains(strings.Join(h.args, " "), name):
+				return nil, fmt.Errorf("the text for $%s is over %d bytes or holds a NUL; read stdin or $INTERPOSE_MESSAGES instead", name, maxVariable)
+			}
+		}
+		processes = append(processes, Process{Args: h.args, Env: env, Stdin: []byte(content.Text()), Files: map[string][]byte{file: data}})
+	}
+	return processes, nil
+}

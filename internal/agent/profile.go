@@ -1,0 +1,109 @@
+// Package agent holds all that interpose knows of particular agents, as one
+// [Profile] for each. It follows those agents from release to release, and so is
+// no part of the Go API.
+package agent
+
+import (
+	"context"
+	"net/http"
+	"regexp"
+	"slices"
+
+	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/dialect"
+)
+
+// Profile describes one agent. A field that is left out means that the agent has
+// no such thing, or needs no such care.
+type Profile struct {
+	// Name is that of its harness.
+	Name string
+	// Headers identify the agent: a request that has any of them is its.
+	Headers []string
+	// start finds the agent's program, and takes lists the options that it can use.
+	start func(context.Context, Options) (Program, error)
+	takes []option
+
+	// Enforce is the interception.Enforce that suits the agent.
+	Enforce string
+	// Hook is the format of its own hooks.
+	Hook *Hook
+	// unhooked lists the tools that can give a result without having asked the hook.
+	unhooked []string
+	// refusal recognises the agent's answer to an invalid call, which comes before
+	// any hook. The output of a command must never pass for one.
+	refusal func(text string, isError bool) bool
+
+	// shells names, for each shell tool, the argument that it runs. editors lists
+	// the tools that both make and change files, and otherTools the rest.
+	shells     map[string]string
+	editors    []string
+	otherTools []string
+
+	// label reads the agent's own headers. summaryPrompts holds the first words of
+	// the prompts by which it asks for a summary.
+	label          func(http.Header) conversation.Label
+	summaryPrompts []string
+
+	// History says which repairs its history needs, and Wire which care its replies need.
+	History conversation.Habits
+	Wire    dialect.Habits
+
+	// givenNames finds what the agent names anew on each run, and incidental matches
+	// the rest of what its results say otherwise on each run.
+	givenNames []givenName
+	incidental *regexp.Regexp
+}
+
+// Profiles lists the agents that interpose can start.
+var Profiles = []*Profile{Bash, Claude, Codex, Generic}
+
+// Named returns the profile of a harness, or nil.
+func Named(name string) *Profile {
+	for _, p := range Profiles {
+		if p.Name == name {
+			return p
+		}
+	}
+	return nil
+}
+
+// Recognise returns the profile of whoever sent a request, in a rollout of the
+// harness with this name. The dialect says nothing: any client may speak any.
+func Recognise(harness string, h http.Header) *Profile {
+	named := Named(harness)
+	if named != nil && named != Generic {
+		return named
+	}
+	sent := func(name string) bool { return h.Get(name) != "" }
+	for _, p := range Profiles {
+		if slices.ContainsFunc(p.Headers, sent) {
+			return p
+		}
+	}
+	return Generic
+}
+
+// Hooked reports whether a call to this tool fires the agent's hook. If not, only
+// withholding can stop it.
+func (p *Profile) Hooked(tool string) bool { return !slices.Contains(p.unhooked, tool) }
+
+// Refused reports whether a result is the agent's refusal of an invalid call.
+func (p *Profile) Refused(text string, isError bool) bool {
+	return p.refusal != nil && p.refusal(text, isError)
+}
+
+// everyAgent holds the tools and summary prompts of all profiles. They apply to
+// any client, since they only widen a guard or keep a turn training.
+var everyAgent = func() Profile {
+	all := Profile{shells: map[string]string{}}
+	for _, p := range Profiles {
+		for tool, argument := range p.shells {
+			all.shells[tool] = argument
+		}
+		all.editors = append(all.editors, p.editors...)
+		all.otherTools = append(all.otherTools, p.otherTools...)
+		all.summaryPrompts = append(all.summaryPrompts, p.summaryPrompts...)
+	}
+	return all
+}()
