@@ -26,7 +26,9 @@ func (r *Runner) Validate(job Job) error {
 		URL: "http://127.0.0.1:1", Key: "key", Workspace: "/workspace", Home: "/home", Self: r.cfg.Binary,
 		System: task.System, Turns: task.Turns,
 	})
-	if err == nil {
+	if err != nil {
+		err = &tasks.Unsupported{Err: err}
+	} else {
 		err = r.fitsSandbox(task)
 	}
 	if err != nil && task.Origin != "" {
@@ -47,13 +49,13 @@ func (r *Runner) fitsSandbox(task *tasks.Task) error {
 	if h := task.Harbor; h != nil {
 		switch {
 		case kind == sandbox.None:
-			return errors.New("a Harbor task needs /tests and /logs of its own: use --sandbox bwrap or container")
+			return tasks.Unsupportedf("a Harbor task needs /tests and /logs of its own: use --sandbox bwrap or container")
 		case kind != sandbox.Container && task.Image != "":
-			return errors.New("environment.docker_image needs --sandbox container")
+			return tasks.Unsupportedf("environment.docker_image needs --sandbox container")
 		case kind != sandbox.Container && h.Builds:
-			return errors.New("environment/Dockerfile needs --sandbox container")
+			return tasks.Unsupportedf("environment/Dockerfile needs --sandbox container")
 		case h.Online != nil && *h.Online && len(r.cfg.Sandbox.AllowHosts) == 0:
-			return errors.New("environment.allow_internet or network_mode asks for the internet: name the hosts with --allow-host, or '*' for all")
+			return tasks.Unsupportedf("environment.allow_internet or network_mode asks for the internet: name the hosts with --allow-host, or '*' for all")
 		case h.Online == nil && len(r.cfg.Sandbox.AllowHosts) == 0:
 			r.warnOnce("a Harbor task that sets no network_mode has the internet under Harbor, and none here; " +
 				"if its tests download anything they may score 0, so give --allow-host")

@@ -148,7 +148,7 @@ func readHarborConfig(dir string) (map[string]any, error) {
 		value := fmt.Sprint(config[key])
 		empty := slices.Contains([]string{"", "0", "[]", "map[]"}, value)
 		if !empty && harborFields[key] == "" && !slices.Contains(harborPassed, key) && !slices.Contains(harborChoices[key], any(value)) {
-			return nil, fmt.Errorf("%s: %s is not supported", file, key)
+			return nil, Unsupportedf("%s: %s is not supported", file, key)
 		}
 	}
 	return config, nil
@@ -168,7 +168,7 @@ func (t *Task) readHarbor(raw json.RawMessage) error {
 	}
 	for _, name := range []string{"environment/docker-compose.yaml", "environment/docker-compose.yml"} {
 		if exists(h.Dir, name) {
-			return fmt.Errorf("%s is not supported", name)
+			return Unsupportedf("%s is not supported", name)
 		}
 	}
 	if h.Env, err = harborEnv(config, "environment.env"); err != nil {
@@ -200,7 +200,7 @@ func harborEnv(config map[string]any, key string) ([]string, error) {
 	for _, name := range slices.Sorted(maps.Keys(table)) {
 		value := fmt.Sprint(table[name])
 		if strings.Contains(value, "${") {
-			return nil, fmt.Errorf("task.toml: %s.%s: taking a value from the host's environment is not supported", key, name)
+			return nil, Unsupportedf("task.toml: %s.%s: taking a value from the host's environment is not supported", key, name)
 		}
 		env = append(env, name+"="+value)
 	}
