@@ -33,6 +33,10 @@ type Info struct {
 	Mounts []string
 	// Warning, if not empty, is for the user to see once: an untested version, say.
 	Warning string
+	// TakesHistory says that the agent is given [Rollout.History]. Without it, a task that has one is refused.
+	TakesHistory bool
+	// NoProcess says that there is no agent to start: the task's messages go to the model as they are.
+	NoProcess bool
 }
 
 // Rollout is what a harness is told of one rollout. Its URL and paths are those
@@ -52,6 +56,8 @@ type Rollout struct {
 	Hooks bool
 	// System, if not empty, replaces the agent's system prompt.
 	System string
+	// History holds the user and assistant messages that come before the prompt, such as worked examples.
+	History []trace.Message
 	// Turns holds the prompt, and then each further user turn.
 	Turns []trace.Content
 }

@@ -100,6 +100,9 @@ func TestProducts(t *testing.T) {
 			if warning := h.Info().Warning; !strings.Contains(warning, "version 0.0.1") || !strings.Contains(warning, install) {
 				t.Errorf("another version gives %q", warning)
 			}
+			if h.Info().TakesHistory {
+				t.Error("it claims to take a history, and would drop it")
+			}
 			for _, r.Hooks = range []bool{true, false} {
 				if processes, _ := h.Processes(r); strings.Contains(dump(processes), "PreToolUse") != r.Hooks {
 					t.Errorf("Hooks is %v, but: %s", r.Hooks, dump(processes))
@@ -119,13 +122,14 @@ func TestOptionsThatDoNotApplyAreRefused(t *testing.T) {
 		opts Options
 		want string
 	}{
-		{"gemini", Options{}, "use bash, claude, codex or command"},
+		{"gemini", Options{}, "use bash, chat, claude, codex or command"},
 		{"bash", Options{Bin: "x"}, "takes no program"},
 		{"bash", Options{Args: []string{"--fast"}}, "takes --command-timeout"},
 		{"bash", Options{Args: []string{"--max-output=0"}}, "above 0"},
 		{"bash", Options{MCPServers: map[string]MCPServer{"a": {}}}, "takes no MCP servers"},
 		{"bash", Options{ContextWindow: 1}, "takes no context window"},
 		{"bash", Options{Env: []string{"=1"}}, "NAME=VALUE"},
+		{"chat", Options{Env: []string{"A=1"}}, "starts no process"},
 		{"claude", Options{Command: "x"}, "choose the command harness"},
 		{"codex", Options{MCPServers: map[string]MCPServer{"a": {}}}, `"a" needs either`},
 		{"command", Options{}, "--harness-command"},

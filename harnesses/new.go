@@ -35,7 +35,7 @@ type MCPServer struct {
 	Headers map[string]string `json:"headers,omitempty"`
 }
 
-// New returns the built-in harness "bash", "claude", "codex" or "command". It
+// New returns the built-in harness "bash", "chat", "claude", "codex" or "command". It
 // finds the agent's program and asks it for its version.
 func New(ctx context.Context, name string, opts Options) (Harness, error) {
 	profile := agent.Named(name)
@@ -62,7 +62,10 @@ type builtIn struct {
 }
 
 func (h builtIn) Info() Info {
-	return Info{Name: h.profile.Name, Enforce: interception.Enforce(h.profile.Enforce), Mounts: h.program.Mounts, Warning: h.program.Warning}
+	return Info{
+		Name: h.profile.Name, Enforce: interception.Enforce(h.profile.Enforce), Mounts: h.program.Mounts, Warning: h.program.Warning,
+		TakesHistory: h.profile.TakesHistory, NoProcess: h.profile.NoProcess,
+	}
 }
 
 func (h builtIn) Processes(r Rollout) ([]Process, error) {

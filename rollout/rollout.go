@@ -27,7 +27,10 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 
 	// The set-up comes before the session, so that it uses none of the agent's
 	// time. One that fails is still recorded, as is everything from here on.
-	unready := site.prepare(ctx, append(slices.Clip(harness.Info().Mounts), r.cfg.Binary))
+	var unready error
+	if !site.needsNoFiles(harness.Info()) {
+		unready = site.prepare(ctx, append(slices.Clip(harness.Info().Mounts), r.cfg.Binary))
+	}
 	record := context.WithoutCancel(ctx)
 	session, err := r.cfg.Server.Open(record, site.options(job.Options, harness.Info()))
 	if err != nil {
@@ -67,6 +70,13 @@ func (s *site) options(opts interception.Options, harness harnesses.Info) interc
 
 // play runs the harness's processes in turn, until one fails or the session ends.
 func (s *site) play(ctx context.Context, harness harnesses.Harness, session *interception.Session) trace.Ending {
+	opened, err := s.cfg.Store.Summary(s.id)
+	if err != nil {
+		return failure(ctx, trace.CauseStorage, err)
+	}
+	if harness.Info().NoProcess {
+		return s.chat(ctx, session, cmp.Or(opened.Model, "policy"))
+	}
 	var called atomic.Bool
 	s.box.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPost {
@@ -75,14 +85,10 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 		session.ServeHTTP(w, r)
 	}))
 	inside := s.box.Inside()
-	opened, err := s.cfg.Store.Summary(s.id)
-	if err != nil {
-		return failure(ctx, trace.CauseStorage, err)
-	}
 	processes, err := harness.Processes(harnesses.Rollout{
 		URL: inside.URL + session.Path(), Key: session.Key(), Model: opened.Model,
 		Workspace: inside.Workspace, Home: inside.Home, Self: s.cfg.Binary,
-		Hooks: s.cfg.Server.Intercepts(), System: s.task.System, Turns: s.task.Turns,
+		Hooks: s.cfg.Server.Intercepts(), System: s.task.System, History: s.task.History, Turns: s.task.Turns,
 	})
 	if err != nil {
 		return failure(ctx, trace.CauseHarness, err)

@@ -22,10 +22,7 @@ func (r *Runner) Validate(job Job) error {
 	if info.Enforce == interception.Withhold && cmp.Or(job.Options.Enforce, info.Enforce) != info.Enforce {
 		return fmt.Errorf("the %s harness has no hooks, so it can only enforce by withhold", info.Name)
 	}
-	_, err := harness.Processes(harnesses.Rollout{
-		URL: "http://127.0.0.1:1", Key: "key", Workspace: "/workspace", Home: "/home", Self: r.cfg.Binary,
-		System: task.System, Turns: task.Turns,
-	})
+	err := r.fitsHarness(task, harness)
 	if err != nil {
 		err = &tasks.Unsupported{Err: err}
 	} else {
@@ -42,6 +39,20 @@ func (r *Runner) harness(job Job) harnesses.Harness {
 		return job.Harness
 	}
 	return r.cfg.Harness
+}
+
+func (r *Runner) fitsHarness(task *tasks.Task, harness harnesses.Harness) error {
+	if info := harness.Info(); len(task.History) > 0 && !info.TakesHistory {
+		return tasks.Unsupportedf("the %s harness cannot start from a prompt with history (assistant messages): use --harness chat or bash", info.Name)
+	}
+	_, err := harness.Processes(harnesses.Rollout{
+		URL: "http://127.0.0.1:1", Key: "key", Workspace: "/workspace", Home: "/home", Self: r.cfg.Binary,
+		System: task.System, History: task.History, Turns: task.Turns,
+	})
+	if err != nil {
+		return &tasks.Unsupported{Err: err}
+	}
+	return nil
 }
 
 func (r *Runner) fitsSandbox(task *tasks.Task) error {

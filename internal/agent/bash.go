@@ -10,12 +10,13 @@ import (
 
 // Bash is the agent that the interpose binary carries.
 var Bash = &Profile{
-	Name:    "bash",
-	start:   startBash,
-	Enforce: "hook",
-	shells:  map[string]string{"bash": "command"},
-	editors: []string{"edit"},
-	History: conversation.Habits{SendsResults: true},
+	Name:         "bash",
+	start:        startBash,
+	TakesHistory: true,
+	Enforce:      "hook",
+	shells:       map[string]string{"bash": "command"},
+	editors:      []string{"edit"},
+	History:      conversation.Habits{SendsResults: true},
 }
 
 // startBash gives all user turns to one process, so that its history is never
@@ -24,7 +25,7 @@ func startBash(_ context.Context, opts Options) (Program, error) {
 	limits, err := bashagent.ParseLimits(opts.Args)
 	processes := func(r Rollout) ([]Process, error) {
 		job, err := json.Marshal(bashagent.Job{
-			URL: r.URL, Key: r.Key, Model: r.model(), Hooks: r.Hooks, System: r.System, Turns: r.Turns, Limits: limits,
+			URL: r.URL, Key: r.Key, Model: r.model(), Hooks: r.Hooks, System: r.System, History: r.History, Turns: r.Turns, Limits: limits,
 		})
 		return []Process{{Args: []string{r.Self, "bash-agent"}, Env: opts.Env, Stdin: job}}, err
 	}

@@ -16,10 +16,11 @@ import (
 
 // Generic is any other agent. It gets no repairs, and is started as a command.
 var Generic = &Profile{
-	Name:    "command",
-	start:   startCommand,
-	takes:   []option{ownProgram, shellText},
-	Enforce: "withhold",
+	Name:         "command",
+	start:        startCommand,
+	takes:        []option{ownProgram, shellText},
+	TakesHistory: true,
+	Enforce:      "withhold",
 
 	// These are of Qwen Code and Gemini CLI, OpenHands, and Pi.
 	shells:         map[string]string{"run_shell_command": "command", "terminal": "command"},
@@ -52,10 +53,19 @@ func startCommand(_ context.Context, opts Options) (Program, error) {
 // maxVariable is a little below the size in bytes of Linux's largest variable.
 const maxVariable = 130_000
 
+// mentions reports whether the command's own text names this variable.
+func (h command) mentions(name string) bool { return strings.Contains(strings.Join(h.args, " "), name) }
+
 func (h command) processes(r Rollout) ([]Process, error) {
+	if len(r.History) > 0 && !h.mentions("INTERPOSE_MESSAGES") {
+		return nil, errors.New("a prompt with history reaches the command harness only as $INTERPOSE_MESSAGES: name that in --harness-command")
+	}
 	var processes []Process
 	for n, content := range r.Turns {
 		messages := []trace.Message{{Role: trace.User, Content: content}}
+		if n == 0 {
+			messages = slices.Concat(r.History, messages)
+		}
 		if r.System != "" {
 			messages = slices.Insert(messages, 0, trace.Message{Role: trace.System, Content: trace.Text(r.System)})
 		}
@@ -74,7 +84,7 @@ func (h command) processes(r Rollout) ([]Process, error) {
 			switch {
 			case len(pair) <= maxVariable && !strings.Contains(pair, "\x00"):
 				env = append(env, pair)
-			case strings.Contains(strings.Join(h.args, " "), name):
+			case h.mentions(name):
 				return nil, fmt.Errorf("the text for $%s is over %d bytes or holds a NUL; read stdin or $INTERPOSE_MESSAGES instead", name, maxVariable)
 			}
 		}

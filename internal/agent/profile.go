@@ -23,6 +23,8 @@ type Profile struct {
 	// start finds the agent's program, and takes lists the options that it can use.
 	start func(context.Context, Options) (Program, error)
 	takes []option
+	// TakesHistory and NoProcess are those of harnesses.Info.
+	TakesHistory, NoProcess bool
 
 	// Enforce is the interception.Enforce that suits the agent.
 	Enforce string
@@ -56,7 +58,7 @@ type Profile struct {
 }
 
 // Profiles lists the agents that interpose can start.
-var Profiles = []*Profile{Bash, Claude, Codex, Generic}
+var Profiles = []*Profile{Bash, Chat, Claude, Codex, Generic}
 
 // Named returns the profile of a harness, or nil.
 func Named(name string) *Profile {

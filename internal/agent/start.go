@@ -37,6 +37,7 @@ type Rollout struct {
 	Self            string
 	Hooks           bool
 	System          string
+	History         []trace.Message
 	Turns           []trace.Content
 }
 

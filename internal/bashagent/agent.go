@@ -35,6 +35,9 @@ func Main(ctx context.Context, in io.Reader, out io.Writer) error {
 	defer a.tools.close()
 
 	a.model.add(trace.Message{Role: trace.System, Content: trace.Text(cmp.Or(job.System, defaultSystem))})
+	for _, message := range job.History {
+		a.model.add(message)
+	}
 	for _, turn := range job.Turns {
 		a.model.add(trace.Message{Role: trace.User, Content: turn})
 		answer, err := a.work(ctx)

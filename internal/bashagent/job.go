@@ -17,10 +17,11 @@ type Job struct {
 	Key   string `json:"key"`
 	Model string `json:"model"`
 	// Hooks says whether to ask /tool.
-	Hooks  bool            `json:"hooks"`
-	System string          `json:"system"`
-	Turns  []trace.Content `json:"turns"`
-	Limits Limits          `json:"limits"`
+	Hooks   bool            `json:"hooks"`
+	System  string          `json:"system"`
+	History []trace.Message `json:"history"`
+	Turns   []trace.Content `json:"turns"`
+	Limits  Limits          `json:"limits"`
 }
 
 // Limits bounds each command.

@@ -16,7 +16,7 @@ func offerChoices(cmd *cobra.Command) {
 		"enforce":   texts(interception.Hook, interception.Withhold),
 		"engine":    {"none", "auto", "vllm", "sglang", "llamacpp"},
 		"format":    texts(export.Formats...),
-		"harness":   {"bash", "claude", "codex", "command"},
+		"harness":   {"bash", "chat", "claude", "codex", "command"},
 		"log-level": {"debug", "info", "warn", "error"},
 		"model-api": {"chat", "native"},
 		"sandbox":   {sandbox.Auto, sandbox.None, sandbox.Bwrap, sandbox.Container},

@@ -22,7 +22,7 @@ type harnessFlags struct {
 }
 
 func (f *harnessFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.name, "harness", "bash", "the `AGENT`: bash, claude, codex or command")
+	flags.StringVar(&f.name, "harness", "bash", "the `AGENT`: bash, claude, codex, command, or chat for none")
 	flags.StringVar(&f.opts.Bin, "harness-bin", "", "the agent's program, a `PATH` (claude and codex are found on PATH otherwise)")
 	flags.StringVar(&f.opts.Command, "harness-command", "", "for the command harness: `SHELL` text to run, with the prompt on stdin and in $INTERPOSE_PROMPT")
 	flags.StringArrayVar(&f.opts.Args, "harness-arg", nil, "one more `ARGUMENT` for the agent; may be repeated")

@@ -1,85 +1,188 @@
 package tasks
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/trace"
 )
 
-// readPrompt takes text, content parts, or messages: a system message and then user turns.
-func (t *Task) readPrompt(raw json.RawMessage) error {
-	var messages []struct {
-		Role    string
-		Content json.RawMessage
+// readPrompt takes text, content parts, or messages. Messages and parts may be
+// those of Chat Completions or of Responses.
+func (t *Task) readPrompt(prompt rawjson.Value, pictures *pictures) error {
+	if !isMessages(prompt) {
+		return t.addTurn(prompt, pictures)
 	}
-	if json.Unmarshal(raw, &messages) != nil || len(messages) == 0 || messages[0].Role == "" {
-		return t.addTurn(raw)
+	messages, err := readMessages(prompt, pictures)
+	if err != nil {
+		return err
 	}
-	for i, m := range messages {
-		var err error
-		switch {
-		case m.Role == "user":
-			err = t.addTurn(m.Content)
-		case i == 0 && (m.Role == "system" || m.Role == "developer"):
-			err = t.setSystem(m.Content)
-		default:
-			err = fmt.Errorf("role %q is not supported here: a prompt is one system message at most, then user messages", m.Role)
+	if len(messages) > 0 && messages[0].Role == trace.System {
+		if t.System != "" {
+			return errors.New(`message 1: the task has a "system" field too; keep one`)
 		}
-		if err != nil {
-			return fmt.Errorf("message %d: %w", i+1, err)
-		}
+		t.System, messages = messages[0].Text(), messages[1:]
 	}
-	if len(t.Turns) == 0 {
+	if !slices.ContainsFunc(messages, func(m trace.Message) bool { return m.Role == trace.User }) {
 		return errors.New("has no user message")
 	}
-	return nil
-}
 
-func (t *Task) setSystem(raw json.RawMessage) error {
-	var content trace.Content
-	switch {
-	case t.System != "":
-		return errors.New(`the task has a "system" field too; keep one`)
-	case json.Unmarshal(raw, &content) != nil || !content.IsText():
-		return errors.New("a system message must be text")
+	// All up to the last assistant message is history. Each user message after it is a turn.
+	first := len(messages)
+	for first > 0 && messages[first-1].Role == trace.User {
+		first--
 	}
-	t.System = content.Text()
+	if first == len(messages) {
+		return Unsupportedf("ends with an assistant message, so there is nothing to answer: end it with a user message")
+	}
+	t.History = messages[:first]
+	for _, m := range messages[first:] {
+		t.Turns = append(t.Turns, m.Content)
+	}
 	return nil
 }
 
-func (t *Task) readUserTurns(raw json.RawMessage) error {
-	var turns []json.RawMessage
-	if json.Unmarshal(raw, &turns) != nil {
+func isMessages(prompt rawjson.Value) bool {
+	for _, item := range prompt.Elements() {
+		if item.Get("role").IsString() {
+			return true
+		}
+	}
+	return false
+}
+
+// hasSystemMessage reports whether a prompt brings its own system prompt.
+func hasSystemMessage(prompt rawjson.Value) bool {
+	items := prompt.List()
+	return len(items) > 0 && roleOf(items[0]) == trace.System
+}
+
+func roleOf(message rawjson.Value) trace.Role {
+	role := trace.Role(message.Get("role").Text())
+	if role == "developer" {
+		return trace.System
+	}
+	return role
+}
+
+func readMessages(prompt rawjson.Value, pictures *pictures) ([]trace.Message, error) {
+	var messages []trace.Message
+	var reasoning []string // Responses has it as an item ahead of its message
+	for i, item := range prompt.Elements() {
+		if item.Get("type").Text() == "reasoning" {
+			for _, part := range slices.Concat(item.Get("summary").List(), item.Get("content").List()) {
+				reasoning = append(reasoning, part.Get("text").Text())
+			}
+			continue
+		}
+		m, err := readMessage(item, pictures)
+		if err == nil && m.Role == trace.System && i > 0 {
+			err = Unsupportedf("a system message is supported only as the first")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("message %d: %w", i+1, err)
+		}
+		if m.Role == trace.Assistant {
+			m.Reasoning = cmp.Or(item.Get("reasoning_content").Text(), strings.Join(reasoning, "\n"))
+		}
+		messages, reasoning = append(messages, m), nil
+	}
+	return messages, nil
+}
+
+func readMessage(item rawjson.Value, pictures *pictures) (trace.Message, error) {
+	m := trace.Message{Role: roleOf(item), Name: item.Get("name").Text()}
+	if m.Role == trace.Tool || !item.Get("tool_calls").IsEmpty() || strings.Contains(item.Get("type").Text(), "_call") {
+		return m, Unsupportedf("tool calls and their results are not supported in a prompt")
+	}
+	var err error
+	switch m.Role {
+	case trace.User:
+		m.Content, err = readTurn(item.Get("content"), pictures)
+	case trace.System, trace.Assistant:
+		m.Content, err = readContent(item.Get("content"), nil)
+		if err == nil && !m.Content.IsText() {
+			err = fmt.Errorf("a message of role %q must be text", m.Role)
+		}
+	default:
+		err = fmt.Errorf("role %q is not one of system, user and assistant", m.Role)
+	}
+	return m, err
+}
+
+func (t *Task) readUserTurns(turns rawjson.Value, pictures *pictures) error {
+	if !turns.IsArray() {
 		return errors.New("must be a list")
 	}
-	for i, turn := range turns {
-		if err := t.addTurn(turn); err != nil {
+	for i, turn := range turns.Elements() {
+		if err := t.addTurn(turn, pictures); err != nil {
 			return fmt.Errorf("turn %d: %w", i+1, err)
 		}
 	}
 	return nil
 }
 
-func (t *Task) addTurn(raw json.RawMessage) error {
-	var content trace.Content
-	if json.Unmarshal(bytes.TrimSpace(raw), &content) != nil {
-		return errors.New("must be a string or a list")
-	}
-	for i, part := range content {
-		switch url := part.ImageURL; {
-		case part.Opaque != nil:
-			return fmt.Errorf(`part %d must be {"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}`, i+1)
-		case url != "" && !strings.HasPrefix(url, "data:") && !strings.HasPrefix(url, "http://") && !strings.HasPrefix(url, "https://"):
-			return fmt.Errorf("part %d: an image must be a data: or http(s): URL", i+1)
-		}
-	}
-	if content.IsText() && strings.TrimSpace(content.Text()) == "" {
-		return errors.New("is empty")
-	}
+func (t *Task) addTurn(raw rawjson.Value, pictures *pictures) error {
+	content, err := readTurn(raw, pictures)
 	t.Turns = append(t.Turns, content)
-	return nil
+	return err
+}
+
+// readTurn reads what a user says.
+func readTurn(raw rawjson.Value, pictures *pictures) (trace.Content, error) {
+	content, err := readContent(raw, pictures)
+	if err == nil && content.IsText() && strings.TrimSpace(content.Text()) == "" {
+		return nil, errors.New("is empty")
+	}
+	return content, err
+}
+
+// readContent reads text or a list of parts. pictures may be nil.
+func readContent(raw rawjson.Value, pictures *pictures) (trace.Content, error) {
+	if raw.IsString() {
+		return pictures.placeIn(raw.Text())
+	}
+	if !raw.IsArray() {
+		return nil, errors.New("must be a string or a list")
+	}
+	var content trace.Content
+	for i, part := range raw.Elements() {
+		parts, err := readPart(part, pictures)
+		if err != nil {
+			return nil, fmt.Errorf("part %d: %w", i+1, err)
+		}
+		content = append(content, parts...)
+	}
+	return content, nil
+}
+
+func readPart(part rawjson.Value, pictures *pictures) (trace.Content, error) {
+	switch kind := part.Get("type").Text(); kind {
+	case "text", "input_text", "output_text":
+		if !part.Get("text").IsString() {
+			return nil, errors.New(`"text" must be a string`)
+		}
+		return pictures.placeIn(part.Get("text").Text())
+	case "image_url", "input_image", "image":
+		if pictureSource(part) == "" {
+			picture, err := pictures.next()
+			return trace.Content{picture}, err
+		}
+		picture, err := readPicture(part)
+		return trace.Content{picture}, err
+	case "":
+		return nil, errors.New(`must be {"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}`)
+	default:
+		return nil, Unsupportedf("a part of type %q is not supported: a prompt holds text and images", kind)
+	}
+}
+
+// onValue adapts a reader of prompts to the table of fields. The object has been checked.
+func onValue(read func(rawjson.Value, *pictures) error, pictures *pictures) func(json.RawMessage) error {
+	return func(raw json.RawMessage) error { return read(rawjson.Value(raw), pictures) }
 }

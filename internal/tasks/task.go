@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/trace"
 )
@@ -30,6 +31,8 @@ type Task struct {
 
 	ID     string
 	System string
+	// History holds the messages that come before the prompt, such as worked examples.
+	History []trace.Message
 	// Turns holds the prompt and each further user turn.
 	Turns        []trace.Content
 	Files        map[string]string
@@ -69,14 +72,16 @@ func parse(data []byte, promptField string) (*Task, error) {
 		fields["prompt"] = fields[promptField]
 		t.JSON = marshal(fields)
 	}
+	pictures := picturesOf(rawjson.Value(t.JSON).Object())
 	for _, f := range []struct {
 		name string
 		read func(json.RawMessage) error
 	}{
 		{"id", t.readID},
 		{"system", text(&t.System)},
-		{promptField, t.readPrompt},
-		{"user_turns", t.readUserTurns},
+		{promptField, onValue(t.readPrompt, pictures)},
+		{"user_turns", onValue(t.readUserTurns, pictures)},
+		{"images", func(json.RawMessage) error { return pictures.checkAllPlaced() }},
 		{"files", t.readFiles},
 		{"setup", text(&t.Setup)},
 		{"check", text(&t.Check)},
