@@ -13,6 +13,7 @@ import (
 
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/redact"
+	"github.com/interpose/interpose/internal/timelimit"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -221,7 +222,7 @@ func invoke(ctx context.Context, timeout time.Duration, f func(context.Context) 
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := timelimit.With(ctx, timeout)
 	defer cancel()
 	type result struct {
 		actions []Action

@@ -17,6 +17,7 @@ import (
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/tasks"
+	"github.com/interpose/interpose/internal/timelimit"
 	"github.com/interpose/interpose/internal/workspace"
 	"github.com/interpose/interpose/trace"
 )
@@ -176,5 +177,5 @@ func (s *site) scorerSteps(id string) []step {
 }
 
 func withLimit(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("timed out after %v", limit))
+	return timelimit.With(ctx, limit)
 }
