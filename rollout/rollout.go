@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"sync/atomic"
 
 	"github.com/google/uuid"
@@ -29,7 +28,7 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	// time. One that fails is still recorded, as is everything from here on.
 	var unready error
 	if !site.needsNoFiles(harness.Info()) {
-		unready = site.prepare(ctx, append(slices.Clip(harness.Info().Mounts), r.cfg.Binary))
+		unready = site.prepare(ctx, harness.Info().Mounts)
 	}
 	record := context.WithoutCancel(ctx)
 	session, err := r.cfg.Server.Open(record, site.options(job.Options, harness.Info()))
@@ -87,7 +86,7 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 	inside := s.box.Inside()
 	processes, err := harness.Processes(harnesses.Rollout{
 		URL: inside.URL + session.Path(), Key: session.Key(), Model: opened.Model,
-		Workspace: inside.Workspace, Home: inside.Home, Self: s.cfg.Binary,
+		Workspace: inside.Workspace, Home: inside.Home, Self: inside.Program,
 		Hooks: s.cfg.Server.Intercepts(), System: s.task.System, History: s.task.History, Turns: s.task.Turns,
 	})
 	if err != nil {

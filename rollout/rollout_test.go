@@ -44,7 +44,7 @@ func obey(r scripted.Request) scripted.Step {
 func newRig(t *testing.T, cfg rollout.Config, interceptors ...interception.Interceptor) *rig {
 	t.Helper()
 	r := &rig{t: t, model: &scripted.Model{Next: obey, Record: true}}
-	cfg.Binary, cfg.Sandbox.Kind = testbin.Path(t), "none"
+	cfg.Binary, cfg.Sandbox.Kind = cmp.Or(cfg.Binary, testbin.Path(t)), "none"
 	temp := t.TempDir()
 	t.Setenv("TMPDIR", temp)
 	t.Cleanup(func() {

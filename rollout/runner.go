@@ -12,8 +12,6 @@ import (
 	"fmt"
 	"iter"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,6 +21,7 @@ import (
 
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/program"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/workspace"
 	"github.com/interpose/interpose/storage"
@@ -45,6 +44,7 @@ type Config struct {
 	// Harness is for the jobs that name none.
 	Harness harnesses.Harness
 	// Binary is the interpose program, which harnesses run. If empty, it is looked for on PATH.
+	// The Runner keeps to the file that it first found, even if that is replaced or removed.
 	Binary string
 	// Sandbox confines the agent, and the task's setup and check.
 	Sandbox Sandbox
@@ -119,6 +119,7 @@ type Result struct {
 // Runner runs rollouts. It is safe for concurrent use, and holds nothing between calls.
 type Runner struct {
 	cfg    Config
+	binary *program.Program
 	boxes  *sandbox.Provider
 	slots  chan struct{}
 	warned sync.Map
@@ -130,12 +131,11 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 	if cfg.Store == nil || cfg.Concurrency < 0 {
 		return nil, errors.New("a Runner needs a Store, and a Concurrency of 0 or more")
 	}
+	var binary *program.Program
 	if cfg.Server != nil {
-		if cfg.Binary, err = exec.LookPath(cmp.Or(cfg.Binary, "interpose")); err != nil {
+		binary, err = program.Open(cmp.Or(cfg.Binary, "interpose"))
+		if err != nil {
 			return nil, fmt.Errorf("harnesses need the interpose program; install it, or set Config.Binary: %w", err)
-		}
-		if cfg.Binary, err = filepath.Abs(cfg.Binary); err != nil {
-			return nil, err
 		}
 	}
 	if cfg.Workspace != "" {
@@ -166,7 +166,7 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 		cfg.Logger.Warn().Msgf("commands run unconfined, with all your rights, because %v", boxes.Fallback)
 	}
 	workspace.Sweep()
-	return &Runner{cfg: cfg, boxes: boxes, slots: make(chan struct{}, cfg.Concurrency)}, nil
+	return &Runner{cfg: cfg, binary: binary, boxes: boxes, slots: make(chan struct{}, cfg.Concurrency)}, nil
 }
 
 // Run waits for a free slot, runs the job, and returns the rollout sealed and

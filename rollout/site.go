@@ -27,6 +27,8 @@ type site struct {
 	box       sandbox.Box
 	boxDir    string
 	toKeep    bool
+	// releaseBinary is nil until the site has a path of the interpose program.
+	releaseBinary func()
 }
 
 // prepare makes the workspace and the agent's sandbox, and runs the task's setup.
@@ -34,7 +36,13 @@ func (s *site) prepare(ctx context.Context, mounts []string) error {
 	if err := s.makeFolders(); err != nil {
 		return err
 	}
+	binary, release, err := s.binary.Hold()
+	if err != nil {
+		return err
+	}
+	s.releaseBinary = release
 	spec := s.spec()
+	spec.Program = binary
 	spec.Mounts, spec.Seed = mounts, s.task.Workdir != "" || s.task.Harbor != nil
 	if err := s.openBox(ctx, "agent", spec); err != nil {
 		return err
@@ -143,6 +151,9 @@ func (s *site) keep(put func(from, to string) error) {
 // clear leaves nothing of the site, however far it got.
 func (s *site) clear() {
 	s.closeBox()
+	if s.releaseBinary != nil {
+		s.releaseBinary()
+	}
 	if s.scratch == nil {
 		return
 	}

@@ -46,7 +46,7 @@ func (r *Runner) fitsHarness(task *tasks.Task, harness harnesses.Harness) error 
 		return tasks.Unsupportedf("the %s harness cannot start from a prompt with history (assistant messages): use --harness chat or bash", info.Name)
 	}
 	_, err := harness.Processes(harnesses.Rollout{
-		URL: "http://127.0.0.1:1", Key: "key", Workspace: "/workspace", Home: "/home", Self: r.cfg.Binary,
+		URL: "http://127.0.0.1:1", Key: "key", Workspace: "/workspace", Home: "/home", Self: "/interpose",
 		System: task.System, History: task.History, Turns: task.Turns,
 	})
 	if err != nil {

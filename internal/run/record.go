@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/workspace"
 	"github.com/interpose/interpose/storage"
 )
@@ -98,7 +97,7 @@ func (h *Host) record(spec Spec, otherHarness bool) error {
 	spec.TaskFile = Absolute(spec.TaskFile)
 	record.Spec, record.Tasks = spec, spec.TaskFile
 
-	for _, file := range sandbox.Locate(slices.Concat(h.Hidden, spec.Hidden)) {
+	for _, file := range workspace.Locate(slices.Concat(h.Hidden, spec.Hidden)) {
 		if !slices.Contains(record.Hidden, file.Path) {
 			record.Hidden = append(record.Hidden, file.Path)
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/interpose/interpose/internal/proc"
+	"github.com/interpose/interpose/internal/program"
 )
 
 // launcher is what differs between the confining kinds.
@@ -73,10 +74,15 @@ func (p *Provider) openConfined(ctx context.Context, spec Spec) (Box, error) {
 }
 
 func (b *confined) start(ctx context.Context, p *Provider, spec Spec) error {
-	self, err := os.Executable()
+	running, err := program.Self()
 	if err != nil {
 		return err
 	}
+	self, release, err := running.Hold()
+	if err != nil {
+		return err
+	}
+	b.undo = append(b.undo, release)
 	sockets := filepath.Join(spec.Dir, "sockets")
 	if err := os.MkdirAll(sockets, 0o700); err != nil {
 		return err
@@ -134,7 +140,7 @@ func (b *confined) start(ctx context.Context, p *Provider, spec Spec) error {
 	if err := b.answers.Decode(&h); err != nil {
 		return err
 	}
-	b.inside = Inside{URL: h.Server, Workspace: spec.Workdir, Home: homeDir}
+	b.inside = Inside{URL: h.Server, Workspace: spec.Workdir, Home: homeDir, Program: programPath}
 	b.env = []string{"HOME=" + homeDir, "TMPDIR=/tmp"}
 	if online {
 		for _, name := range []string{"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {

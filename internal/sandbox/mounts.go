@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/interpose/interpose/internal/workspace"
 )
 
 // DefaultWorkdir is where a confined box has the workspace, unless told otherwise.
@@ -13,10 +15,11 @@ const DefaultWorkdir = "/workspace"
 
 // Where other things are inside a confined box.
 const (
-	homeDir   = "/agent"
-	ownDir    = "/.interpose"
-	initPath  = ownDir + "/init"
-	socketDir = ownDir + "/sockets"
+	homeDir     = "/agent"
+	ownDir      = "/.interpose"
+	initPath    = ownDir + "/init"
+	programPath = ownDir + "/interpose"
+	socketDir   = ownDir + "/sockets"
 )
 
 // mount puts the host's file or folder at a path inside. One with no source is
@@ -29,7 +32,7 @@ type mount struct {
 // mounts lists what a box sees of the host, each folder before what lies in it.
 func mounts(spec Spec, self string) []mount {
 	var list []mount
-	hidden := Locate(spec.Hidden)
+	hidden := workspace.Locate(spec.Hidden)
 	shown := slices.Clone(spec.Mounts)
 	for i, path := range shown {
 		shown[i], _ = filepath.Abs(path)
@@ -51,6 +54,9 @@ func mounts(spec Spec, self string) []mount {
 		mount{source: filepath.Join(spec.Dir, "tmp"), target: "/tmp", writable: true},
 		mount{source: spec.Workspace, target: spec.Workdir, writable: true},
 	)
+	if spec.Program != "" {
+		list = append(list, mount{source: spec.Program, target: programPath})
+	}
 	for target, source := range spec.Shared {
 		list = append(list, mount{source: source, target: target, writable: true})
 	}
@@ -61,7 +67,7 @@ func mounts(spec Spec, self string) []mount {
 }
 
 // covered reports whether a mount in list already shows source at target.
-func covered(list []mount, source, target string, hidden []File) bool {
+func covered(list []mount, source, target string, hidden []workspace.File) bool {
 	return slices.ContainsFunc(list, func(m mount) bool {
 		_, insideTarget := below(m.target, target)
 		_, insideSource := below(m.source, source)
@@ -74,7 +80,7 @@ func covered(list []mount, source, target string, hidden []File) bool {
 
 // masks covers each hidden path wherever one of the mounts would show it. What is
 // mounted from inside a hidden folder was asked for by name, and stays in sight.
-func masks(shown []mount, hidden []File) []mount {
+func masks(shown []mount, hidden []workspace.File) []mount {
 	var list []mount
 	for _, file := range hidden {
 		for _, m := range shown {
@@ -88,43 +94,6 @@ func masks(shown []mount, hidden []File) []mount {
 		}
 	}
 	return list
-}
-
-// File is a file or folder of the host, by its real path.
-type File struct {
-	Path string
-	os.FileInfo
-}
-
-// Locate finds those of the paths that exist now. One that ends in "*" stands
-// for all that begin with the rest.
-func Locate(paths []string) []File {
-	var files []File
-	add := func(path string) {
-		path, _ = filepath.EvalSymlinks(path)
-		if info, err := os.Stat(path); err == nil {
-			files = append(files, File{path, info})
-		}
-	}
-	for _, path := range paths {
-		if path == "" {
-			continue
-		}
-		path, _ = filepath.Abs(path)
-		prefix, wild := strings.CutSuffix(path, "*")
-		if !wild {
-			add(path)
-			continue
-		}
-		dir, start := filepath.Split(prefix)
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			if strings.HasPrefix(entry.Name(), start) {
-				add(dir + entry.Name())
-			}
-		}
-	}
-	return files
 }
 
 // below returns the rest of path if it is dir or lies in it. Both are clean and absolute.

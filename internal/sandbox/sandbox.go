@@ -48,6 +48,8 @@ type Spec struct {
 	Seed               bool
 	// Mounts and Hidden add to those of the Config.
 	Mounts, Hidden []string
+	// Program, if set, is the host's path of the interpose program, for commands to run.
+	Program string
 	// Shared maps further writable folders inside to the host's.
 	Shared map[string]string
 	// Offline withholds the allowed hosts.
@@ -81,7 +83,7 @@ type Box interface {
 }
 
 // Inside holds a box's addresses as its commands see them.
-type Inside struct{ URL, Workspace, Home string }
+type Inside struct{ URL, Workspace, Home, Program string }
 
 // Command is a program to run. Env adds to the box's few variables.
 type Command struct {

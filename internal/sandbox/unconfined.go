@@ -27,7 +27,8 @@ func openUnconfined(spec Spec) (Box, error) {
 }
 
 func (b *unconfined) Inside() Inside {
-	return Inside{URL: "http://" + b.server.listener.Addr().String(), Workspace: b.spec.Workspace, Home: Home(b.spec.Dir)}
+	url := "http://" + b.server.listener.Addr().String()
+	return Inside{URL: url, Workspace: b.spec.Workspace, Home: Home(b.spec.Dir), Program: b.spec.Program}
 }
 
 func (b *unconfined) Serve(h http.Handler) { b.server.serve(h) }

@@ -14,8 +14,6 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-
-	"github.com/interpose/interpose/internal/sandbox"
 )
 
 // walk visits the folders, files and links below dir, but for the hidden ones.
@@ -26,10 +24,10 @@ func walk(dir string, hidden []string, visit func(from *os.Root, name string, in
 		return err
 	}
 	defer root.Close()
-	skip := sandbox.Locate(hidden)
+	skip := Locate(hidden)
 	return walkRoot(root, ".", func(name string, info fs.FileInfo) (bool, error) {
 		special := info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0
-		if special || slices.ContainsFunc(skip, func(f sandbox.File) bool { return os.SameFile(f.FileInfo, info) }) {
+		if special || slices.ContainsFunc(skip, func(f File) bool { return os.SameFile(f.FileInfo, info) }) {
 			return false, nil
 		}
 		return true, visit(root, name, info)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/interpose/interpose/internal/scripted"
+	"github.com/interpose/interpose/internal/testbin"
 )
 
 // strays leaves processes in the background, in a new session, and with no parent.
@@ -37,6 +39,24 @@ def guard(call):
 		if !strings.Contains(r.said(), "answered") {
 			r.Errorf("the hook did not work: %q", r.said())
 		}
+	})
+}
+
+func TestRemovingTheProgramChangesNothingForItsRun(t *testing.T) {
+	each(t, append(slices.Clip(everySandbox), setting{"bwrap", "codex"}), func(r *rig) {
+		r.binary = r.path("interpose")
+		if err := exec.Command("cp", testbin.Path(r), r.binary).Run(); err != nil {
+			r.Fatal(err)
+		}
+		// The file goes before the first rollout: the guard is loaded earlier than that.
+		r.write("guard.py", `import os, interpose
+os.remove("interpose")
+@interpose.on_tool_call
+def guard(call):
+    return call.replace(command="touch out")`)
+		r.flags = []string{"--interceptor", "guard.py", "--enforce", "hook"}
+		r.start(r.tasks(fields{"check": "test -e out"}), script("true"))
+		r.expect("completed 1")
 	})
 }
 

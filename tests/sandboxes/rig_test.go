@@ -6,6 +6,7 @@ package sandboxes_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -60,6 +61,7 @@ type rig struct {
 	*testing.T
 	setting
 	dir    string
+	binary string // testbin's if empty
 	flags  []string
 	model  *scripted.Model
 	cmd    *exec.Cmd
@@ -127,7 +129,7 @@ func (r *rig) start(tasks string, next func(scripted.Request) scripted.Step) {
 	}
 	r.stdout.Reset()
 	r.stderr.Reset()
-	r.cmd = exec.CommandContext(r.Context(), testbin.Path(r), append(args, r.flags...)...)
+	r.cmd = exec.CommandContext(r.Context(), cmp.Or(r.binary, testbin.Path(r)), append(args, r.flags...)...)
 	r.cmd.Dir, r.cmd.Stdout, r.cmd.Stderr = r.dir, &r.stdout, &r.stderr
 	r.cmd.Env = []string{
 		"PATH=" + os.Getenv("INTERPOSE_TOOLS") + "/agents/node_modules/.bin:" + os.Getenv("PATH"),
