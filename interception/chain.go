@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/timelimit"
 	"github.com/interpose/interpose/trace"
@@ -72,6 +73,8 @@ type judge struct {
 	// secrets are removed from the errors of interceptors.
 	secrets []string
 	log     zerolog.Logger
+	// time is told how long the interceptors take.
+	time *timeUse
 	// receipts grows with every run, until its owner takes it.
 	receipts []trace.Receipt
 	// observe, if not nil, is told of every run.
@@ -121,7 +124,7 @@ type stage struct {
 // run takes st down the chain. It returns an ending if an interceptor terminated
 // the rollout or failed it, or if ctx ended first; in no such case may the event
 // go on to its reader.
-func (j *judge) run(ctx context.Context, st stage) *trace.Ending {
+func (j *judge) run(ctx context.Context, st stage) *ending.Report {
 	for _, ic := range j.chain[st.event] {
 		end, final := j.runOne(ctx, st, ic)
 		if end != nil || final {
@@ -131,13 +134,15 @@ func (j *judge) run(ctx context.Context, st stage) *trace.Ending {
 	return nil
 }
 
-func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *trace.Ending, final bool) {
+func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *ending.Report, final bool) {
 	receipt := trace.Receipt{Interceptor: ic.Name, Event: st.event, ToolCallID: st.toolCallID, Started: time.Now()}
 	bound := st.bind(ic)
+	done := j.time.intercepting()
 	actions, err := invoke(ctx, cmp.Or(ic.Timeout, DefaultTimeout), bound.run)
+	done()
 	receipt.DurationMS = float64(time.Since(receipt.Started).Microseconds()) / 1000
 	if ctx.Err() != nil {
-		return &trace.Ending{Status: trace.Interrupted, Reason: "ended while " + ic.Name + " was running"}, true
+		return ending.Stopped.Because("ended while " + ic.Name + " was running"), true
 	}
 	if err == nil {
 		err = checkAll(st, actions)
@@ -147,7 +152,7 @@ func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *tra
 		end = termination(actions)
 	} else {
 		receipt.Decision, receipt.Error = "error", redact.Secrets(err.Error(), j.secrets...)
-		actions, end = j.failed(st, ic, receipt.Error)
+		actions, end = j.failed(st, ic, err, receipt.Error)
 	}
 	if len(actions) > 0 {
 		final = st.apply(actions, &receipt)
@@ -176,10 +181,10 @@ func weightiest(actions []Action) string {
 }
 
 // termination returns the ending of the first Terminate among actions, or nil.
-func termination(actions []Action) *trace.Ending {
+func termination(actions []Action) *ending.Report {
 	for _, a := range actions {
 		if t, ok := a.(Terminate); ok {
-			return &trace.Ending{Status: trace.Terminated, Reason: t.Reason, FixedReward: &t.Reward}
+			return ending.Terminate(t.Reason, t.Reward)
 		}
 	}
 	return nil
@@ -202,18 +207,19 @@ func checkAll(st stage, actions []Action) error {
 	return nil
 }
 
-// failed returns what ic's failure mode makes of its error.
-func (j *judge) failed(st stage, ic *Interceptor, message string) ([]Action, *trace.Ending) {
+// failed returns what ic's failure mode makes of its error, whose text is message.
+// A bystander is not blocked: it would be scored on what a neighbour made of its work.
+func (j *judge) failed(st stage, ic *Interceptor, err error, message string) ([]Action, *ending.Report) {
 	j.log.Warn().Str("interceptor", ic.Name).Str("event", st.event).Msg(message)
 	switch {
 	case ic.OnFailure == Ignore || st.event == onError:
 		return nil, nil
-	case ic.OnFailure == Block && st.block != nil:
+	case ic.OnFailure == Block && st.block != nil && !ending.IsBystander(err):
 		// The error itself could tell the policy how the guard works.
 		return st.block("Blocked: this could not be checked."), nil
 	}
 	reason := fmt.Sprintf("interceptor %s failed in %s: %s", ic.Name, st.event, message)
-	return nil, &trace.Ending{Status: trace.Failed, Cause: trace.CauseInterceptor, Reason: reason}
+	return nil, ending.InterceptorFailed.For(err, reason)
 }
 
 // invoke runs f on a goroutine of its own, so that one that ignores its context

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -37,11 +38,14 @@ func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]F
 	open, seal := context.WithCancel(ctx)
 	defer seal()
 	c := newChecker(t)
-	c.judge = judge{chain: chain, conv: conversation.New(), rollout: &Rollout{Header: t.Header, ctx: open}, observe: c.observe}
+	c.judge = judge{chain: chain, conv: conversation.New(), rollout: &Rollout{Header: t.Header, ctx: open}, time: &timeUse{clock: new(clock)}, observe: c.observe}
 
-	end := cmp.Or(c.walk(ctx), &t.Ending)
+	end := t.Ending
+	if stop := c.walk(ctx); stop != nil {
+		end = stop.Ending()
+	}
 	c.at = nil
-	c.judge.end(ctx, *end)
+	c.judge.end(ctx, end)
 	return c.findings, ctx.Err()
 }
 
@@ -103,7 +107,7 @@ func (c *checker) observe(receipt trace.Receipt, given any, actions []Action) {
 const noReply = -1
 
 // walk returns the ending that the interceptors give the rollout, or nil.
-func (c *checker) walk(ctx context.Context) *trace.Ending {
+func (c *checker) walk(ctx context.Context) *ending.Report {
 	isParent := make([]bool, len(c.trace.Nodes))
 	for _, n := range c.trace.Nodes {
 		if n.Parent != nil {
@@ -135,7 +139,7 @@ func (c *checker) walk(ctx context.Context) *trace.Ending {
 
 // ledger judges what is in no node: calls that the harness reported by itself, and
 // results that wait in an open rollout.
-func (c *checker) ledger(ctx context.Context) (end *trace.Ending) {
+func (c *checker) ledger(ctx context.Context) (end *ending.Report) {
 	c.at = nil
 	for _, entry := range c.trace.ToolCalls {
 		if end == nil && entry.Node == nil {
@@ -149,7 +153,7 @@ func (c *checker) ledger(ctx context.Context) (end *trace.Ending) {
 }
 
 // prompt judges what is new on the path to tip, which led to the reply with this ID.
-func (c *checker) prompt(ctx context.Context, tip *int, reply int) *trace.Ending {
+func (c *checker) prompt(ctx context.Context, tip *int, reply int) *ending.Report {
 	q := question{tools: c.samples[reply].Tools}
 	var path []*conversation.Mapping
 	if tip != nil {
@@ -178,7 +182,7 @@ func (c *checker) prompt(ctx context.Context, tip *int, reply int) *trace.Ending
 }
 
 // place gives a node its mapping, and reports whether that is a new message of the harness.
-func (c *checker) place(ctx context.Context, n trace.Node) (isNew bool, end *trace.Ending) {
+func (c *checker) place(ctx context.Context, n trace.Node) (isNew bool, end *ending.Report) {
 	if c.mappings[n.ID] != nil {
 		return false, nil
 	}
@@ -193,7 +197,7 @@ func (c *checker) place(ctx context.Context, n trace.Node) (isNew bool, end *tra
 
 // message returns a mapping for a node, and judges it if it is a result. It counts as
 // seen unless the harness sent it, and would have under these interceptors too.
-func (c *checker) message(ctx context.Context, n trace.Node) (*conversation.Mapping, *trace.Ending) {
+func (c *checker) message(ctx context.Context, n trace.Node) (*conversation.Mapping, *ending.Report) {
 	conv := c.judge.conv
 	call := conv.Call(n.Message.ToolCallID)
 	answered := call != nil && call.Answer != nil
@@ -267,7 +271,7 @@ func (c *checker) label(n trace.Node) conversation.Label {
 	return conversation.Label{Declared: n.Branch, Agent: agent}
 }
 
-func (c *checker) reply(ctx context.Context, n trace.Node) *trace.Ending {
+func (c *checker) reply(ctx context.Context, n trace.Node) *ending.Report {
 	c.turn++
 	c.at = &n.ID
 	r := reply{message: &n.Message, label: c.label(n), record: c.samples[n.ID], continued: c.continued(n)}

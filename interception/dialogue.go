@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/replay"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
@@ -21,7 +22,7 @@ type dialogue struct {
 	conv     *conversation.Conversation
 	judge    judge
 	attempts attempts
-	last     lastCall
+	last     *lastCall
 	// player is set in a replay or a fork, and differences counts what it found.
 	player      *replay.Player
 	differences int
@@ -36,9 +37,9 @@ type dialogue struct {
 
 func newDialogue(s *Session, rollout *Rollout) *dialogue {
 	server := s.server
-	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, conv: conversation.New(), attempts: attempts{}}
+	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, conv: conversation.New(), attempts: attempts{}, last: &s.last}
 	d.conv.KeepDecoded = server.chain.handles(onRequest)
-	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log}
+	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
 
 	r := s.opts.Replay
 	if r == nil {
@@ -46,7 +47,7 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 	}
 	cfg := replay.Config{
 		Trace: r.Trace, Turns: r.Turns, Live: r.Live, ID: s.opts.ID, Read: server.cfg.Store.Trace,
-		Decide: func(call *conversation.Call) *trace.Ending { return d.judge.call(d.ctx, call) },
+		Decide: func(call *conversation.Call) *ending.Report { return d.judge.call(d.ctx, call) },
 	}
 	if r.Live && server.cfg.Model.Splice {
 		cfg.Splicer = server.upstream
@@ -70,31 +71,28 @@ func (d *dialogue) takeChange() storage.Change {
 	return change
 }
 
-// correct returns the ending of a harness that stopped by itself, in the light of
-// its last model call and of the record that it was to follow.
-func (d *dialogue) correct(claimed trace.Ending) trace.Ending {
-	end := d.last.correct(claimed)
-	if d.player == nil || end.Status != trace.Completed {
-		return end
+// findings returns what may explain why a harness stopped by itself: its last model
+// call, and the record that it was to follow. stalled is what [timeUse.atDeath] found.
+func (d *dialogue) findings(stop, stalled *ending.Report) []*ending.Report {
+	last := d.last.endingIfStopped.Load()
+	if stop.Kind == ending.AgentDied {
+		return []*ending.Report{last, stalled}
 	}
-	if strayed := d.player.Strayed(); strayed != nil {
-		return *strayed
+	found := []*ending.Report{last, d.last.abandoned()}
+	if d.player != nil {
+		found = append(found, d.player.Strayed())
 	}
-	return end
+	return found
 }
 
-// finish closes the ledger and runs OnEnd. It returns the ending that stands.
-func (d *dialogue) finish(ctx context.Context, end trace.Ending) trace.Ending {
+// finish closes the ledger and runs OnEnd. It returns the failure of that, or nil.
+func (d *dialogue) finish(ctx context.Context, end trace.Ending) *ending.Report {
 	byInterceptor := end.Status == trace.Terminated || end.Cause == trace.CauseInterceptor
 	if byInterceptor && d.hookSeen {
 		d.refuseUnasked()
 	}
 	d.server.blindSpots.sealed(d.conv.HasCalls(), d.turns > 0, d.last.hasTools)
-	failed := d.judge.end(ctx, end)
-	if failed != nil && end.Status == trace.Completed {
-		return *failed
-	}
-	return end
+	return d.judge.end(ctx, end)
 }
 
 // refuseUnasked records as not run the calls that a working hook has yet to ask

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -15,11 +16,11 @@ import (
 // what they do to the conversation. They know nothing of sessions, so [Check] judges
 // a stored rollout by the same steps.
 
-func (j *judge) start(ctx context.Context) *trace.Ending {
+func (j *judge) start(ctx context.Context) *ending.Report {
 	return j.run(ctx, stage{event: onStart, bind: func(ic *Interceptor) invocation { return observing(ic.OnStart, j.rollout) }})
 }
 
-func (j *judge) end(ctx context.Context, end trace.Ending) *trace.Ending {
+func (j *judge) end(ctx context.Context, end trace.Ending) *ending.Report {
 	return j.run(ctx, stage{event: onEnd, bind: func(ic *Interceptor) invocation { return observing(ic.OnEnd, &End{j.rollout, end}) }})
 }
 
@@ -33,7 +34,7 @@ func (j *judge) callEvent(c trace.ToolCall) *Call {
 }
 
 // call decides, once, whether a call is answered, or runs, and with which arguments.
-func (j *judge) call(ctx context.Context, call *conversation.Call) *trace.Ending {
+func (j *judge) call(ctx context.Context, call *conversation.Call) *ending.Report {
 	if call.Decided {
 		return nil
 	}
@@ -89,7 +90,7 @@ func checkCallAction(a Action, id string) error {
 }
 
 // result judges a message that holds the real result of a call.
-func (j *judge) result(ctx context.Context, call *conversation.Call, mp *conversation.Mapping) *trace.Ending {
+func (j *judge) result(ctx context.Context, call *conversation.Call, mp *conversation.Mapping) *ending.Report {
 	return j.run(ctx, stage{
 		event: onToolResult, toolCallID: call.ID,
 		bind: func(ic *Interceptor) invocation {

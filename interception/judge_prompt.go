@@ -10,6 +10,7 @@ import (
 
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -35,7 +36,7 @@ type promptVerdict struct {
 
 // prompt judges the new messages of a prompt. What was hidden before is hidden in
 // them too, results that they retell go to OnToolResult, and then OnRequest runs.
-func (j *judge) prompt(ctx context.Context, q question) (promptVerdict, *trace.Ending) {
+func (j *judge) prompt(ctx context.Context, q question) (promptVerdict, *ending.Report) {
 	for _, mp := range q.unseen {
 		j.conv.HideQuotes(mp)
 	}
@@ -52,7 +53,7 @@ func (j *judge) prompt(ctx context.Context, q question) (promptVerdict, *trace.E
 	return j.request(ctx, q)
 }
 
-func (j *judge) request(ctx context.Context, q question) (promptVerdict, *trace.Ending) {
+func (j *judge) request(ctx context.Context, q question) (promptVerdict, *ending.Report) {
 	var v promptVerdict
 	// event is what the running interceptor was given, and shown the mappings of its New.
 	var event *Request

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -30,13 +31,13 @@ type replyVerdict struct {
 }
 
 // reply runs OnResponse, and then OnToolCall on each call that no hook will ask about.
-func (j *judge) reply(ctx context.Context, r reply) (replyVerdict, *trace.Ending) {
+func (j *judge) reply(ctx context.Context, r reply) (replyVerdict, *ending.Report) {
 	v, end := j.response(ctx, r)
 	if end != nil || v.replacement != nil {
 		return v, end
 	}
 	if r.record.FinishReason == "length" && len(r.calls) > 0 {
-		return v, &trace.Ending{Status: trace.Truncated, Reason: "the reply was cut at the token limit, in a tool call"}
+		return v, ending.LimitReached.Because("the reply was cut at the token limit, in a tool call")
 	}
 	for _, call := range r.calls {
 		if call.Hooked {
@@ -49,7 +50,7 @@ func (j *judge) reply(ctx context.Context, r reply) (replyVerdict, *trace.Ending
 	return v, nil
 }
 
-func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *trace.Ending) {
+func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *ending.Report) {
 	v := replyVerdict{reply: r}
 	event := Response{
 		Rollout: j.rollout, Branch: cmp.Or(r.label.Branch(), trace.Main), Agent: r.label.Agent,

@@ -1,10 +1,12 @@
 package interception
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -12,8 +14,9 @@ import (
 // harness stops now. A call that declares itself a side call means nothing. Of any
 // other a fault counts, since the task may hang on it.
 type lastCall struct {
-	// endingIfStopped is the ending to record if the harness exits now, or nil.
-	endingIfStopped *trace.Ending
+	// endingIfStopped is the ending to record if the harness exits now, or nil. A
+	// deadline reads it without the gate.
+	endingIfStopped atomic.Pointer[ending.Report]
 	// failedAt is where the request ended whose call failed, and failedAside says
 	// that it had no tools and no history.
 	failedAt    *conversation.Step
@@ -51,16 +54,17 @@ func (l *lastCall) note(placed *conversation.Placement, s sample, orphaned bool)
 	maybeTitle := bare && l.hasTools
 	switch {
 	case s.err != nil && s.err.Kind == dialect.Overflow:
-		l.endingIfStopped = &trace.Ending{Status: trace.Truncated, Reason: "the context window is full: " + s.err.Message}
+		l.endingIfStopped.Store(ending.LimitReached.Because("the context window is full: " + s.err.Message))
 		l.failedAt = nil
 	case s.err != nil:
-		l.endingIfStopped = &trace.Ending{Status: trace.Failed, Cause: trace.CauseModel, Reason: s.err.Message}
+		l.endingIfStopped.Store(ending.ModelFailed.Because(s.err.Message))
 		l.failedAt, l.failedAside = placed.End(), bare
 	case maybeTitle && l.failedAt == nil:
 	default:
-		l.endingIfStopped, l.failedAt, l.answered = nil, nil, s.record.Ended
+		l.endingIfStopped.Store(nil)
+		l.failedAt, l.answered = nil, s.record.Ended
 		if s.cut() {
-			l.endingIfStopped = &trace.Ending{Status: trace.Truncated, Reason: "the last reply was cut at the token limit"}
+			l.endingIfStopped.Store(ending.LimitReached.Because("the last reply was cut at the token limit"))
 			l.cutNow = true
 		}
 	}
@@ -78,19 +82,14 @@ func (l *lastCall) goesPastFailure(placed *conversation.Placement) bool {
 // replaced notes that the latest reply was replaced, so that it no longer matters if it was cut.
 func (l *lastCall) replaced() {
 	if l.cutNow {
-		l.endingIfStopped = nil
+		l.endingIfStopped.Store(nil)
 	}
 }
 
-// correct returns the ending of a harness that stopped by itself.
-func (l *lastCall) correct(claimed trace.Ending) trace.Ending {
-	if l.endingIfStopped != nil {
-		return *l.endingIfStopped
+// abandoned returns the model's fault if the harness hung up on its last call, or nil.
+func (l *lastCall) abandoned() *ending.Report {
+	if !l.gaveUp {
+		return nil
 	}
-	// Only a clean exit is corrected. A policy that kills its harness during a model
-	// call must not pass that off as the model's fault.
-	if l.gaveUp && claimed.Status == trace.Completed {
-		return trace.Ending{Status: trace.Failed, Cause: trace.CauseModel, Reason: "the harness gave up waiting for the model's reply"}
-	}
-	return claimed
+	return ending.ModelStalled.Because("the harness gave up waiting for the model's reply")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -34,7 +35,7 @@ type prompt struct {
 
 // judgeResults takes each result that the request is the first to bring. After an
 // ending the rest still enter the ledger, unjudged.
-func (d *dialogue) judgeResults(placed *conversation.Placement, sender *agent.Profile) (end *trace.Ending) {
+func (d *dialogue) judgeResults(placed *conversation.Placement, sender *agent.Profile) (end *ending.Report) {
 	for _, r := range placed.Results {
 		// A subagent that inherits its parent's history makes up results for the calls in flight.
 		madeUp := r.Call.Turn != nil && r.Call.Turn.Agent() != placed.Label.Agent
@@ -51,7 +52,7 @@ func (d *dialogue) judgeResults(placed *conversation.Placement, sender *agent.Pr
 
 // judgeResult puts a new result to the interceptors, and keeps it in the ledger
 // until it is a node.
-func (d *dialogue) judgeResult(sender *agent.Profile, call *conversation.Call, mp *conversation.Mapping) (end *trace.Ending) {
+func (d *dialogue) judgeResult(sender *agent.Profile, call *conversation.Call, mp *conversation.Mapping) (end *ending.Report) {
 	if !d.adoptResult(sender, call, mp) {
 		end = d.judge.result(d.ctx, call, mp)
 	}
@@ -61,7 +62,7 @@ func (d *dialogue) judgeResult(sender *agent.Profile, call *conversation.Call, m
 
 // judgePrompt checks the limits, judges the new messages and commits the prompt,
 // which is recorded even if it is not sent.
-func (d *dialogue) judgePrompt(placed *conversation.Placement, at progress) (prompt, *trace.Ending) {
+func (d *dialogue) judgePrompt(placed *conversation.Placement, at progress) (prompt, *ending.Report) {
 	var decided promptVerdict
 	end := d.limitReached(at)
 	if end == nil && d.ctx.Err() == nil && !at.judged {
@@ -120,7 +121,7 @@ func (d *dialogue) question(placed *conversation.Placement, at progress) questio
 // maxHidden bounds the turns that one request can hide, where no other limit does.
 const maxHidden = 500
 
-func (d *dialogue) limitReached(at progress) *trace.Ending {
+func (d *dialogue) limitReached(at progress) *ending.Report {
 	turns, tokens := d.turns, d.tokens
 	if d.player != nil {
 		replayedTurns, replayedTokens := d.player.Spent()
@@ -138,7 +139,7 @@ func (d *dialogue) limitReached(at progress) *trace.Ending {
 	default:
 		return nil
 	}
-	return &trace.Ending{Status: trace.Truncated, Reason: reason}
+	return ending.LimitReached.Because(reason)
 }
 
 // standIn answers a request whose only prompt was dropped, without the model.

@@ -3,6 +3,7 @@ package interception
 import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/replay"
 	"github.com/interpose/interpose/trace"
 )
@@ -34,7 +35,7 @@ type Difference struct {
 }
 
 // fromRecord returns the outcome that a replay gives a request, if it gives one.
-func (d *dialogue) fromRecord(placed *conversation.Placement) (out outcome, given bool, _ *trace.Ending) {
+func (d *dialogue) fromRecord(placed *conversation.Placement) (out outcome, given bool, _ *ending.Report) {
 	if d.player == nil {
 		return outcome{}, false, nil
 	}

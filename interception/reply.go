@@ -7,6 +7,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -24,7 +25,7 @@ func (d *dialogue) failed(s sample) outcome {
 
 // judgeReply gives the reply's calls their IDs, and puts it to the interceptors. A
 // call that no hook would stop is judged now.
-func (d *dialogue) judgeReply(placed *conversation.Placement, sender *agent.Profile, p prompt, s sample) (replyVerdict, *trace.Ending) {
+func (d *dialogue) judgeReply(placed *conversation.Placement, sender *agent.Profile, p prompt, s sample) (replyVerdict, *ending.Report) {
 	m := new(s.Reply.Message)
 	s.Reply.Message = trace.Message{} // the reply outlives the turn, for a retry
 	calls := d.conv.AddCallsOf(m, placed.Dialect.NewCallID)

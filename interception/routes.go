@@ -12,6 +12,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -122,7 +123,7 @@ func (s *Server) serve(r route, id string, c *caller) {
 func (s *Server) storedEnding(id string) *trace.Ending {
 	summary, err := s.cfg.Store.Summary(id)
 	if err != nil || !summary.Sealed {
-		return &trace.Ending{Status: trace.Failed, Cause: trace.CauseStorage, Reason: "its seal could not be stored"}
+		return new(ending.StoreFailed.Because("its seal could not be stored").Ending())
 	}
 	return &summary.Ending
 }

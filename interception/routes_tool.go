@@ -8,6 +8,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
 )
@@ -32,7 +33,7 @@ func serveTool(s *Session, c *caller) *dialect.Error {
 		return refusal
 	}
 	var reply toolhook.Reply
-	end, refusal := s.tool(req, func(d *dialogue, call *conversation.Call) (end *trace.Ending) {
+	end, refusal := s.tool(req, func(d *dialogue, call *conversation.Call) (end *ending.Report) {
 		if req.Phase == toolhook.Before {
 			reply, end = d.before(call)
 		} else {
@@ -91,7 +92,7 @@ func serveHook(s *Session, c *caller, hook *agent.Hook) *dialect.Error {
 	switch req.Phase {
 	case toolhook.Before:
 		event, _ := c.read()
-		end, refusal = s.tool(req, func(d *dialogue, call *conversation.Call) (end *trace.Ending) {
+		end, refusal = s.tool(req, func(d *dialogue, call *conversation.Call) (end *ending.Report) {
 			answer, end = d.beforeByHook(call, hook, event)
 			return end
 		})

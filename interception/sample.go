@@ -16,6 +16,7 @@ import (
 // sampler calls the model for one rollout. It needs no lock.
 type sampler struct {
 	route *upstream.Route
+	time  *timeUse
 	// imposed holds the rollout's model and sampling.
 	imposed dialect.Imposed
 }
@@ -38,7 +39,7 @@ func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p p
 		return failedSample(ctx, record, err)
 	}
 
-	result, err := s.route.Sample(ctx, out, p.tip.NearestPrefix())
+	result, err := s.call(ctx, placed, out, p)
 	record.Model, record.Tools, record.Dropped = out.Model, out.Tools, out.Dropped
 	record.Sampling, _ = json.Marshal(out.Settings) // its values are JSON already
 	record.ModelVersion, record.Started = result.Version, result.Started
@@ -48,6 +49,16 @@ func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p p
 	record.Ended = time.Now()
 	record.Usage, record.FinishReason, record.Untrainable = result.Reply.Usage, result.Reply.FinishReason, result.Untrainable
 	return sample{Result: result, record: record}
+}
+
+// call counts the time of the call as the model's, unless the rollout does not wait for it.
+func (s sampler) call(ctx context.Context, placed *conversation.Placement, out *dialect.Outbound, p prompt) (*upstream.Result, error) {
+	if placed.Label.Declared == trace.Side {
+		return s.route.Sample(ctx, out, p.tip.NearestPrefix())
+	}
+	s.time.callBegan()
+	defer s.time.callEnded()
+	return s.route.SampleWatched(ctx, out, p.tip.NearestPrefix(), s.time)
 }
 
 func failedSample(ctx context.Context, record trace.ModelCall, err error) sample {

@@ -21,6 +21,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/trace"
 )
@@ -113,7 +114,7 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 
 	if s.chain.handles(onStart) {
 		defer context.AfterFunc(ctx, func() {
-			session.End(trace.Ending{Status: trace.Interrupted, Reason: "cancelled while starting"})
+			session.end(ending.Stopped.Because("cancelled while starting"))
 		})()
 		session.transact(func() { session.endOn(session.dialogue.judge.start(session.ctx)) })
 	}
@@ -172,11 +173,13 @@ func (s *Server) newSession(opts Options) (*Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("begin rollout: %w", err)
 	}
+	used := &timeUse{clock: &s.clock, began: s.clock.now()}
 	session := &Session{
-		server: s, opts: opts, key: s.key(opts.ID), rec: rec, idle: time.Now(),
+		server: s, opts: opts, key: s.key(opts.ID), rec: rec, idle: time.Now(), time: used,
 		log:    s.cfg.Logger.With().Str("rollout", opts.ID).Logger(),
 		reader: dialect.Reader{ForChat: !s.cfg.Model.Native},
 		sampler: sampler{
+			time:    used,
 			route:   s.upstream.Route(opts.ID),
 			imposed: dialect.Imposed{Model: s.cfg.Model.Name, Native: s.cfg.Model.Native, Sampling: opts.Sampling},
 		},
@@ -186,7 +189,7 @@ func (s *Server) newSession(opts Options) (*Session, error) {
 	session.ctx, session.cancel = context.WithCancel(context.Background())
 	session.dialogue = newDialogue(session, rollout)
 	if opts.Timeout > 0 {
-		session.timeOutAt(s.clock.now() + min(opts.Timeout, math.MaxInt64/2))
+		session.timeOutAt(used.began + min(opts.Timeout, math.MaxInt64/2))
 	}
 	return session, nil
 }
@@ -195,14 +198,6 @@ func (s *Server) key(id string) string {
 	mac := hmac.New(sha256.New, []byte(s.secret))
 	mac.Write([]byte(id))
 	return "sk-interpose-" + hex.EncodeToString(mac.Sum(nil)[:20])
-}
-
-// rewarded returns end with the reward that the configuration fixes for its cause.
-func (s *Server) rewarded(end trace.Ending) trace.Ending {
-	if reward, ok := s.cfg.FailureRewards[end.Cause]; ok && end.Status == trace.Failed {
-		end.FixedReward = &reward
-	}
-	return end
 }
 
 // Session returns the rollout with this ID, until it is sealed.
@@ -234,7 +229,7 @@ func (s *Server) Close(ctx context.Context) error {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
-	interrupted := trace.Ending{Status: trace.Interrupted, Reason: "interpose was stopped"}
+	interrupted := ending.Stopped.Because("interpose was stopped").Ending()
 	for _, session := range s.Sessions() {
 		session.End(interrupted)
 	}

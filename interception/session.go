@@ -2,7 +2,6 @@ package interception
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
@@ -25,6 +25,7 @@ type Session struct {
 	log     zerolog.Logger
 	sampler sampler
 	reader  dialect.Reader
+	time    *timeUse
 
 	// ctx is cancelled by the rollout's ending. Turns run under it, and not under
 	// their request's context: a client that hangs up does not cancel its turn.
@@ -46,11 +47,13 @@ type Session struct {
 	// rollout's events one at a time. It is not held during a model call.
 	gate     sync.Mutex
 	dialogue *dialogue
+	last     lastCall
 
-	sealOnce   sync.Once
+	// sealing is held throughout a seal, and guards summary.
+	sealing    sync.Mutex
 	endRollout context.CancelFunc // cancels Rollout.Context
 	summary    trace.Summary
-	sealErr    error
+	wound      sync.Once
 }
 
 // ID returns the rollout's ID.
@@ -79,21 +82,35 @@ func (s *Session) IdleSince() time.Time {
 
 // End gives the rollout this ending, unless it has one. Model calls and
 // interceptors that are running are cancelled, and no further call is released.
-func (s *Session) End(end trace.Ending) {
-	s.end(&end, true)
+// A timeout that was not the policy's doing is recorded as the fault that it was.
+func (s *Session) End(end trace.Ending) { s.end(ending.Stated(end)) }
+
+func (s *Session) end(stop *ending.Report) {
+	var findings []*ending.Report
+	if stop.Kind == ending.Deadline {
+		findings = []*ending.Report{s.last.endingIfStopped.Load(), s.time.atDeadline()}
+	}
+	s.setEnding(s.decide(stop, findings...), true)
 }
 
-// end reports whether this was the first ending. One that is not final is
+func (s *Session) decide(stop *ending.Report, findings ...*ending.Report) trace.Ending {
+	return ending.Decide(s.server.cfg.FailureRewards, stop, findings...)
+}
+
+// setEnding reports whether this was the first ending. One that is not final is
 // kept from the store, since the seal may yet correct it.
-func (s *Session) end(end *trace.Ending, final bool) bool {
+func (s *Session) setEnding(end trace.Ending, final bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ending != nil {
 		return false
 	}
-	s.ending = end
+	s.ending = &end
 	if final {
-		s.rec.Write(storage.Change{Ending: new(s.server.rewarded(*end))})
+		s.rec.Write(storage.Change{Ending: &end})
+	}
+	if s.timeout != nil {
+		s.timeout.Stop()
 	}
 	s.cancel()
 	return true
@@ -104,67 +121,6 @@ func (s *Session) ended() *trace.Ending {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ending
-}
-
-// Seal ends the rollout, runs OnEnd, and closes the trace for good. Calling it
-// again changes nothing and returns the same.
-//
-// end is the caller's account, and stands unless the rollout has an ending
-// already. An account of a harness that completed or failed gives way to the last
-// model call: if that failed, so did the rollout, and if it ran out of tokens or
-// context, the rollout is truncated. A harness that hung up on that call and then
-// claims to have completed has met a fault of the model too.
-func (s *Session) Seal(ctx context.Context, end trace.Ending) (trace.Summary, error) {
-	if end.Status == "" {
-		end.Status = trace.Completed
-	}
-	if end.Status == trace.Open {
-		return trace.Summary{}, errors.New(`a rollout cannot be sealed as "open"`)
-	}
-	s.sealOnce.Do(func() { s.summary, s.sealErr = s.seal(context.WithoutCancel(ctx), end) })
-	return s.summary, s.sealErr
-}
-
-func (s *Session) seal(ctx context.Context, claimed trace.Ending) (trace.Summary, error) {
-	harnessFailed := claimed.Status == trace.Failed && claimed.Cause == trace.CauseHarness
-	byHarness := claimed.Status == trace.Completed || harnessFailed
-	first := s.end(&claimed, !byHarness)
-	s.work.Wait()
-
-	s.gate.Lock()
-	end := *s.ended()
-	if first && byHarness {
-		end = s.dialogue.correct(end)
-	}
-	end = s.dialogue.finish(ctx, end)
-	change := s.dialogue.takeChange()
-	change.Metrics = s.dialogue.judge.rollout.Metrics()
-	s.write(change)
-	s.dialogue = nil
-	s.gate.Unlock()
-
-	if err := s.rec.Flush(); err != nil {
-		end = *storageFailure(err)
-	}
-	summary, err := s.rec.Seal(s.server.rewarded(end))
-	if err != nil {
-		end = *storageFailure(err)
-		err = fmt.Errorf("seal rollout %s: %w", s.ID(), err)
-	}
-	s.mu.Lock()
-	s.ending = &end
-	if s.timeout != nil {
-		s.timeout.Stop()
-	}
-	s.mu.Unlock()
-	s.sampler.route.Close()
-	s.endRollout()
-	s.server.forget(s, end)
-	return summary, err
-}
-
-func storageFailure(err error) *trace.Ending {
-	return &trace.Ending{Status: trace.Failed, Cause: trace.CauseStorage, Reason: err.Error()}
 }
 
 // admit counts a request in, if the rollout can take it. The caller must call leave.
@@ -206,7 +162,7 @@ func (s *Session) transact(f func()) *trace.Ending {
 			// A bug of ours costs one rollout, whose trace can no longer be trusted.
 			if p := recover(); p != nil {
 				s.log.Error().Msgf("panic: %v\n%s", p, debug.Stack())
-				s.End(*storageFailure(fmt.Errorf("interpose could not record the rollout, which is a bug: %v", p)))
+				s.end(ending.StoreFailed.Because(fmt.Sprintf("interpose could not record the rollout, which is a bug: %v", p)))
 			}
 		}()
 		f()
@@ -214,7 +170,7 @@ func (s *Session) transact(f func()) *trace.Ending {
 
 	began := time.Now()
 	if err := s.rec.Flush(); err != nil {
-		s.End(*storageFailure(err))
+		s.end(ending.StoreFailed.Because(err.Error()))
 	}
 	s.server.metrics.commit.Observe(time.Since(began).Seconds())
 	return s.ended()
@@ -240,10 +196,10 @@ func (s *Session) write(change storage.Change) {
 	}
 }
 
-// endOn ends the rollout if end is not nil, and reports whether it has an ending.
-func (s *Session) endOn(end *trace.Ending) bool {
-	if end != nil {
-		s.End(*end)
+// endOn ends the rollout if stop is not nil, and reports whether it has an ending.
+func (s *Session) endOn(stop *ending.Report) bool {
+	if stop != nil {
+		s.end(stop)
 	}
 	return s.hasEnded()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
 )
@@ -17,7 +18,7 @@ var allow = toolhook.Reply{Action: toolhook.Allow}
 
 // tool answers one question of the /tool protocol, once the answer is committed.
 // answer is run under the gate, on the call that the question is about.
-func (s *Session) tool(req toolhook.Request, answer func(*dialogue, *conversation.Call) *trace.Ending) (*trace.Ending, *dialect.Error) {
+func (s *Session) tool(req toolhook.Request, answer func(*dialogue, *conversation.Call) *ending.Report) (*trace.Ending, *dialect.Error) {
 	found := false
 	end := s.transact(func() {
 		call := s.dialogue.toolCall(req)
@@ -63,7 +64,7 @@ func (d *dialogue) toolCall(req toolhook.Request) *conversation.Call {
 }
 
 // before decides whether a call may run. Asking again gets the same answer.
-func (d *dialogue) before(call *conversation.Call) (_ toolhook.Reply, end *trace.Ending) {
+func (d *dialogue) before(call *conversation.Call) (_ toolhook.Reply, end *ending.Report) {
 	d.hookSeen = true
 	if !call.Asked {
 		if call.Parent != nil {
@@ -87,7 +88,7 @@ func (d *dialogue) before(call *conversation.Call) (_ toolhook.Reply, end *trace
 }
 
 // inherit gives a nested call the decision of the call that it came from.
-func (d *dialogue) inherit(call *conversation.Call) *trace.Ending {
+func (d *dialogue) inherit(call *conversation.Call) *ending.Report {
 	reply, end := d.before(call.Parent)
 	call.Decided = true
 	if end != nil {
@@ -100,7 +101,7 @@ func (d *dialogue) inherit(call *conversation.Call) *trace.Ending {
 
 // after judges the result of a call. The text that it was told and the text that it
 // returns both count as judged when a request brings them.
-func (d *dialogue) after(call *conversation.Call, content trace.Content, isError bool) (toolhook.Reply, *trace.Ending) {
+func (d *dialogue) after(call *conversation.Call, content trace.Content, isError bool) (toolhook.Reply, *ending.Report) {
 	end := d.report(call, false)
 	if end != nil {
 		return toolhook.Reply{}, end
@@ -127,7 +128,7 @@ func rewrite(e *conversation.Entry) toolhook.Reply {
 
 // beforeByHook is before for an agent's own hook, and returns the answer to its event.
 // If the hook cannot deliver changed arguments, the call must not run.
-func (d *dialogue) beforeByHook(call *conversation.Call, hook *agent.Hook, event []byte) ([]byte, *trace.Ending) {
+func (d *dialogue) beforeByHook(call *conversation.Call, hook *agent.Hook, event []byte) ([]byte, *ending.Report) {
 	reply, end := d.before(call)
 	if end != nil {
 		return nil, end
@@ -136,14 +137,14 @@ func (d *dialogue) beforeByHook(call *conversation.Call, hook *agent.Hook, event
 	if err != nil {
 		call.Outcome, call.Changed = trace.NotRun, ""
 		d.conv.Record(call)
-		return nil, &trace.Ending{Status: trace.Failed, Cause: trace.CauseInterceptor, Reason: fmt.Sprintf("call %s (%s): %v", call.ID, call.Name, err)}
+		return nil, ending.InterceptorFailed.Because(fmt.Sprintf("call %s (%s): %v", call.ID, call.Name, err))
 	}
 	return answer, nil
 }
 
 // afterByHook takes the word of an agent's hook that a call has run. Such a hook cannot
 // tell what the model will see, so the result is judged when a request brings it.
-func (d *dialogue) afterByHook(call *conversation.Call) *trace.Ending {
+func (d *dialogue) afterByHook(call *conversation.Call) *ending.Report {
 	if call.Answer != nil {
 		call.Reported = true
 		return d.breach(call, "the harness ran call %s (%s), which was blocked")
@@ -154,7 +155,7 @@ func (d *dialogue) afterByHook(call *conversation.Call) *trace.Ending {
 // report takes the harness's first word that a call is over. It returns an ending if
 // the call may have run without being judged. refused says that the word is the
 // harness's own refusal of an invalid call, for which it asks no hook.
-func (d *dialogue) report(call *conversation.Call, refused bool) *trace.Ending {
+func (d *dialogue) report(call *conversation.Call, refused bool) *ending.Report {
 	if call.Reported {
 		return nil
 	}
@@ -179,8 +180,8 @@ func (d *dialogue) report(call *conversation.Call, refused bool) *trace.Ending {
 
 // breach returns the ending for a call that got past its hook. Whatever was
 // decided about the call, nobody knows now whether it ran.
-func (d *dialogue) breach(call *conversation.Call, format string) *trace.Ending {
+func (d *dialogue) breach(call *conversation.Call, format string) *ending.Report {
 	call.Outcome = trace.Unknown
 	d.conv.Record(call)
-	return &trace.Ending{Status: trace.Failed, Cause: trace.CauseBreach, Reason: fmt.Sprintf(format, call.ID, call.Name)}
+	return ending.Breach.Because(fmt.Sprintf(format, call.ID, call.Name))
 }

@@ -1,11 +1,8 @@
 package interception
 
 import (
-	"fmt"
 	"sync"
 	"time"
-
-	"github.com/interpose/interpose/trace"
 )
 
 // ModelState is where a weight update stands.
@@ -65,19 +62,4 @@ func (c *clock) now() time.Duration {
 	defer c.mu.Unlock()
 	c.advance()
 	return c.elapsed
-}
-
-// timeOutAt ends the rollout when the server's clock reaches deadline.
-func (s *Session) timeOutAt(deadline time.Duration) {
-	left := deadline - s.server.clock.now()
-	if left <= 0 {
-		s.End(trace.Ending{Status: trace.Timeout, Reason: fmt.Sprintf("still running after %s", s.opts.Timeout)})
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ending == nil {
-		const shortestWait = 10 * time.Millisecond // or a pause just before the deadline would spin
-		s.timeout = time.AfterFunc(max(left, shortestWait), func() { s.timeOutAt(deadline) })
-	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -36,7 +37,7 @@ func (s *site) chat(ctx context.Context, session *interception.Session, model st
 		messages = append(messages, trace.Message{Role: trace.User, Content: turn})
 		reply, err := complete(context.WithoutCancel(ctx), session, model, messages)
 		if err != nil { // the seal knows if this was the model's fault, or a limit
-			return failure(ctx, trace.CauseHarness, fmt.Errorf("chat: %w", err))
+			return failure(ctx, ending.AgentDied, fmt.Errorf("chat: %w", err))
 		}
 		messages = append(messages, reply)
 		// A model may call a tool that nobody offered. The next request is valid only with a result.
@@ -44,7 +45,7 @@ func (s *site) chat(ctx context.Context, session *interception.Session, model st
 			messages = append(messages, trace.Message{Role: trace.Tool, ToolCallID: call.ID, Content: trace.Text("There are no tools.")})
 		}
 	}
-	return trace.Ending{Status: trace.Completed}
+	return ending.Finished.Because("").Ending()
 }
 
 // complete asks the session for the reply to these messages.

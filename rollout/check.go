@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/tasks"
@@ -48,6 +49,9 @@ func (s *site) check(ctx context.Context) ([]trace.Score, error) {
 	if s.cannotStart(ctx, result.Code) {
 		return nil, s.hint(fmt.Errorf("cannot start: %s", strings.TrimSpace(result.Output)))
 	}
+	if err := killed(result); err != nil {
+		return nil, err
+	}
 	score := trace.Score{Name: checkScore, Weight: 1}
 	switch result.Code {
 	case 0:
@@ -64,6 +68,16 @@ const (
 	exitBadSyntax = 2
 	exitNotFound  = 127
 )
+
+// killed returns an error if a check was ended by a signal that comes from outside. A
+// crash of the code under it gives other signals, and is scored.
+func killed(result sandbox.Result) error {
+	switch signal := syscall.Signal(result.Code - 128); signal {
+	case syscall.SIGKILL, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT:
+		return fmt.Errorf("ended from outside by signal %d, so it gave no verdict; did memory run out? %s", signal, result)
+	}
+	return nil
+}
 
 // firstProgram finds the first word of a script after the steps that can run
 // nothing of the policy's: comments, cd, set and plain variables.
@@ -120,6 +134,9 @@ func (s *site) harborTests(ctx context.Context) ([]trace.Score, error) {
 		return nil, err
 	}
 	s.cfg.Logger.Debug().Str("rollout", s.id).Int("code", result.Code).Str("output", result.Output).Msg("tests")
+	if err := killed(result); err != nil {
+		return nil, err
+	}
 	for _, name := range []string{"reward.json", "reward.txt"} {
 		text, err := workspace.Read(rewards, name, tasks.MaxReward)
 		if errors.Is(err, fs.ErrNotExist) {

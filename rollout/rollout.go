@@ -12,6 +12,7 @@ import (
 
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/workspace"
@@ -38,13 +39,16 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 
 	var end trace.Ending
 	if unready != nil {
-		end = failure(ctx, trace.CauseSandbox, unready)
+		end = failure(ctx, ending.SandboxFailed, unready)
 	} else {
 		end = site.play(ctx, harness, session)
 	}
 
 	// No process of the agent is left. If the session ended first, its ending stands.
 	summary, err := session.Seal(record, end)
+	if err != nil { // once more, or a lock that passes would cost the rollout its scores
+		summary, err = session.Seal(record, end)
+	}
 	if err != nil {
 		return summary, err
 	}
@@ -71,7 +75,7 @@ func (s *site) options(opts interception.Options, harness harnesses.Info) interc
 func (s *site) play(ctx context.Context, harness harnesses.Harness, session *interception.Session) trace.Ending {
 	opened, err := s.cfg.Store.Summary(s.id)
 	if err != nil {
-		return failure(ctx, trace.CauseStorage, err)
+		return failure(ctx, ending.StoreFailed, err)
 	}
 	if harness.Info().NoProcess {
 		return s.chat(ctx, session, cmp.Or(opened.Model, "policy"))
@@ -90,7 +94,7 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 		Hooks: s.cfg.Server.Intercepts(), System: s.task.System, History: s.task.History, Turns: s.task.Turns,
 	})
 	if err != nil {
-		return failure(ctx, trace.CauseHarness, err)
+		return failure(ctx, ending.AgentDied, err)
 	}
 
 	alive, kill := context.WithCancel(context.WithoutCancel(ctx))
@@ -112,33 +116,34 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 		}
 		for name, data := range p.Files {
 			if err := workspace.Write(sandbox.Home(s.boxDir), name, data, 0o700); err != nil {
-				return failure(ctx, trace.CauseSandbox, err)
+				return failure(ctx, ending.SandboxFailed, err)
 			}
 		}
 		result, err := s.box.Run(alive, sandbox.Command{Args: p.Args, Env: append(s.env(), p.Env...), Stdin: p.Stdin})
 		if _, unstarted := errors.AsType[sandbox.StartError](err); unstarted {
-			return failure(ctx, trace.CauseHarness, s.hint(err))
+			return failure(ctx, ending.AgentDied, s.hint(err))
 		} else if err != nil {
-			return failure(ctx, trace.CauseSandbox, err)
+			return failure(ctx, ending.SandboxFailed, err)
 		}
 		if result.Code != 0 {
-			return failure(ctx, trace.CauseHarness, s.hint(fmt.Errorf("%s: %s", harness.Info().Name, result)), session.Key())
+			return failure(ctx, ending.AgentDied, s.hint(fmt.Errorf("%s: %s", harness.Info().Name, result)), session.Key())
 		}
 	}
 	if !called.Load() { // what it left would be scored as the policy's work
-		return failure(ctx, trace.CauseHarness, errors.New("the agent exited without calling the model: does it use $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL?"))
+		return failure(ctx, ending.AgentDied, errors.New("the agent exited without calling the model: does it use $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL?"))
 	}
-	return trace.Ending{Status: trace.Completed}
+	return ending.Finished.Because("").Ending()
 }
 
-var interrupted = trace.Ending{Status: trace.Interrupted, Reason: "the run was stopped"}
+var interrupted = ending.Stopped.Because("the run was stopped").Ending()
 
-// failure blames cause for err, unless ctx was cancelled, which breaks things.
-func failure(ctx context.Context, cause trace.Cause, err error, secrets ...string) trace.Ending {
+// failure reports err as a failure of this kind, or as a bystander's if err says so,
+// unless ctx was cancelled, which breaks things.
+func failure(ctx context.Context, kind ending.Kind, err error, secrets ...string) trace.Ending {
 	if ctx.Err() != nil {
 		return interrupted
 	}
-	return trace.Ending{Status: trace.Failed, Cause: cause, Reason: redact.Secrets(err.Error(), secrets...)}
+	return kind.For(err, redact.Secrets(err.Error(), secrets...)).Ending()
 }
 
 // scorable reports whether the policy had its chance. It did if it ran out of

@@ -21,6 +21,7 @@ import (
 
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/program"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/workspace"
@@ -195,12 +196,9 @@ func (r *Runner) Run(ctx context.Context, job Job) (trace.Summary, error) {
 }
 
 // Retryable reports whether the infrastructure is to blame for an ending: the
-// model server, the sandbox or the store. To repeat any other failure, or one that
-// was given a reward, would pick among the policy's own outcomes.
-func Retryable(end trace.Ending) bool {
-	infrastructure := []trace.Cause{trace.CauseModel, trace.CauseSandbox, trace.CauseStorage}
-	return end.Status == trace.Failed && end.FixedReward == nil && slices.Contains(infrastructure, end.Cause)
-}
+// model server, the sandbox, the store or a neighbour. To repeat any other failure,
+// or one that was given a reward, would pick among the policy's own outcomes.
+func Retryable(end trace.Ending) bool { return ending.Retryable(end) }
 
 // RunAll starts the jobs in order, and yields each result as it finishes. When ctx
 // is cancelled or the loop breaks, what is running is interrupted and waited for,

@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/tasks"
@@ -27,7 +29,8 @@ type Scorer struct {
 	// Name is the name of its main score, and is what a fault is recorded under.
 	Name string
 	// Score is called concurrently, and must return when ctx is done. A score of
-	// weight 0 is a metric. An error, or a score's, leaves the rollout with no reward.
+	// weight 0 is a metric. An error, or a score's, leaves the rollout with no reward,
+	// unless [Config.Weights] gives that name the weight 0 or the score says [trace.MetricFault].
 	//
 	// workspace is empty if it is gone. It has no link that leads out of it and no
 	// special file, but its content is the policy's: read it, never run it.
@@ -98,9 +101,9 @@ func missed(s trace.Summary, scorer string) bool {
 func (s *site) score(ctx context.Context, summary trace.Summary, steps []step) (trace.Summary, error) {
 	var scores []trace.Score
 	for _, step := range append(steps, s.scorerSteps(summary.ID)...) {
-		for _, score := range s.runStep(ctx, step, summary) {
+		for _, score := range s.tryStep(ctx, step, summary) {
 			if slices.ContainsFunc(scores, func(other trace.Score) bool { return other.Name == score.Name }) {
-				score.Error = "two scores have this name, and one would hide the other"
+				score.Error, score.Fault = "two scores have this name, and one would hide the other", ""
 			}
 			scores = append(scores, score)
 		}
@@ -108,14 +111,24 @@ func (s *site) score(ctx context.Context, summary trace.Summary, steps []step) (
 	if len(scores) == 0 || ctx.Err() != nil {
 		return summary, nil //nolint:nilerr // the rollout is sealed, and has no reward
 	}
-	faulted := slices.ContainsFunc(scores, func(score trace.Score) bool { return score.Error != "" })
-	if faulted && s.cfg.FaultReward != nil {
-		scores = append(scores, trace.Score{Name: trace.FaultScore, Value: *s.cfg.FaultReward})
-	}
+	scores = ending.Priced(scores, s.cfg.FaultReward)
 	if err := s.cfg.Store.AddScores(summary.ID, scores...); err != nil {
 		return summary, fmt.Errorf("store the scores of %s: %w", summary.ID, err)
 	}
 	return s.cfg.Store.Summary(summary.ID)
+}
+
+// tryStep is runStep, repeated up to [Config.Retries] times while a neighbour makes it fail.
+func (s *site) tryStep(ctx context.Context, step step, before trace.Summary) []trace.Score {
+	bystander := func(score trace.Score) bool { return score.Fault == trace.BystanderFault }
+	scores := s.runStep(ctx, step, before)
+	for range s.cfg.Retries {
+		if !slices.ContainsFunc(scores, bystander) {
+			break
+		}
+		scores = s.runStep(ctx, step, before)
+	}
+	return scores
 }
 
 // runStep returns a step's weighted scores, or one that holds its fault.
@@ -123,26 +136,53 @@ func (s *site) runStep(ctx context.Context, step step, before trace.Summary) []t
 	ctx, cancel := withLimit(ctx, cmp.Or(step.limit, s.cfg.ScoreTimeout))
 	defer cancel()
 	scores, err := step.run(ctx)
-	if err != nil && ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil && !ending.IsBystander(err) {
 		err = context.Cause(ctx)
 	}
 	named := false
 	for i, score := range scores {
 		named = named || score.Name == step.name
-		if weight, ok := s.cfg.Weights[score.Name]; ok {
-			scores[i].Weight = weight
-		}
-		if sum := score.Value + score.Weight; err == nil && (score.Name == "" || math.IsNaN(sum) || math.IsInf(sum, 0)) {
+		scores[i] = s.weighted(score)
+		sum := score.Value + score.Weight
+		invalid := score.Name == "" || math.IsNaN(sum) || math.IsInf(sum, 0)
+		if err == nil && invalid {
 			err = fmt.Errorf("score %q is %v: a score needs a name and a finite value", score.Name, score.Value)
 		}
 	}
 	if err != nil {
-		return []trace.Score{{Name: step.name, Error: redact.Secrets(cmp.Or(err.Error(), "failed"))}}
+		return []trace.Score{ending.FailedScore(step.name, err, redact.Secrets(err.Error()), s.onlyMeasures(step.name))}
 	}
 	if !named && before.ScoreErrors[step.name] != "" { // only a score of its name lifts a fault
 		scores = append(scores, trace.Score{Name: step.name})
 	}
 	return scores
+}
+
+// weighted returns score with the weight that the configuration gives its name, if any.
+func (s *site) weighted(score trace.Score) trace.Score {
+	weight, given := s.cfg.Weights[score.Name]
+	switch {
+	case !given:
+		return score
+	case score.Error != "" && weight == 0:
+		score.Fault = trace.MetricFault
+	case score.Fault == trace.MetricFault:
+		score.Fault = ""
+	}
+	score.Weight = weight
+	return score
+}
+
+// onlyMeasures reports whether the configuration gives a scorer the weight 0, and
+// none to its further scores, which are called NAME.member.
+func (s *site) onlyMeasures(scorer string) bool {
+	for name, weight := range s.cfg.Weights {
+		if weight != 0 && strings.HasPrefix(name, scorer+".") {
+			return false
+		}
+	}
+	weight, given := s.cfg.Weights[scorer]
+	return given && weight == 0
 }
 
 // scorerSteps wraps the scorers. The first to run makes the workspace safe to

@@ -11,7 +11,12 @@
 ALTER TABLE rollouts ADD COLUMN format INTEGER;
 -- JSON: what a fork of the rollout inherits.
 ALTER TABLE rollouts ADD COLUMN settings TEXT;
+-- 1 if the rollout failed for a neighbour's doing, and otherwise NULL.
+ALTER TABLE rollouts ADD COLUMN bystander INTEGER;
 
-CREATE TRIGGER rollouts_update_later BEFORE UPDATE OF format, settings ON rollouts
+-- The kind of a score's error, if it is a special one: see trace.Fault.
+ALTER TABLE scores ADD COLUMN fault TEXT NOT NULL DEFAULT '';
+
+CREATE TRIGGER rollouts_update_later BEFORE UPDATE OF format, settings, bystander ON rollouts
 WHEN old.digest IS NOT NULL
 BEGIN SELECT RAISE(ABORT, 'the rollout is sealed'); END;

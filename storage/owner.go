@@ -11,7 +11,7 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
-	"github.com/interpose/interpose/trace"
+	"github.com/interpose/interpose/internal/ending"
 )
 
 // owner is a Store's claim on the rollouts that it begins. It is a lock on a
@@ -88,7 +88,6 @@ func (s *Store) recoverDead() error {
 	if err != nil {
 		return err
 	}
-	end := trace.Ending{Status: trace.Interrupted, Reason: "the process that ran it stopped"}
 	for _, id := range owners {
 		if !s.ownerIsDead(id) {
 			continue
@@ -98,7 +97,7 @@ func (s *Store) recoverDead() error {
 			return err
 		}
 		for _, row := range rows {
-			if err := s.write(func(tx *writeTx) error { return sealStored(tx, row, end) }); err != nil {
+			if err := s.write(func(tx *writeTx) error { return sealOrphan(tx, row) }); err != nil {
 				return fmt.Errorf("seal an interrupted rollout: %w", err)
 			}
 		}
@@ -111,4 +110,21 @@ func (s *Store) recoverDead() error {
 		}
 	}
 	return nil
+}
+
+// sealOrphan seals a rollout whose owner has died, unless another process just has.
+// An ending that it had stands. If it has scores too, they are a trainer's, who
+// would have brought the rest with the seal.
+func sealOrphan(tx *writeTx, row int64) error {
+	const reason = "the process that ran it stopped"
+	var partlyScored bool
+	err := tx.QueryRow(`SELECT digest IS NULL AND status != 'open' AND last_score IS NOT NULL
+		AND NOT EXISTS (SELECT 1 FROM scores WHERE rollout = ?1 AND name = ?2) FROM rollouts WHERE n = ?1`, row, ending.SealScore).Scan(&partlyScored)
+	if err == nil && partlyScored {
+		err = addScores(tx, row, ending.UnclaimedScore(reason))
+	}
+	if err != nil {
+		return err
+	}
+	return sealStored(tx, row, ending.Stopped.Because(reason).Ending())
 }

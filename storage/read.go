@@ -129,14 +129,14 @@ func (r *summaryRow) fields() []any {
 		&r.row, &r.Sealed, &r.ID, &r.Run, &r.TaskID, &r.Group, &r.Harness, &r.Model, (*unixNano)(&r.Started), &r.Status, &r.Turns,
 		&r.Usage.PromptTokens, &r.Usage.CompletionTokens, &r.Usage.CachedTokens, &r.Usage.ReasoningTokens,
 		&r.ModelVersion, &r.interventions, (*unixNano)(&r.Ended), &r.Cause, &r.FixedReward, &r.forkedFrom, &r.forkedTurn,
-		&r.Reason, &r.metrics, (*[]byte)(&r.Metadata), (*[]byte)(&r.Task), &r.taskBlob, (*[]byte)(&r.Settings),
+		&r.Reason, &r.metrics, (*[]byte)(&r.Metadata), (*[]byte)(&r.Task), &r.taskBlob, (*[]byte)(&r.Settings), &r.Bystander,
 	}
 }
 
 // readSummaries returns the summaries of these rows of rollouts, in the order given.
 func readSummaries(blobs *blobReader, rows []int64) ([]trace.Summary, error) {
 	scanned, err := collect(blobs.q, (*summaryRow).fields,
-		`SELECT n, digest IS NOT NULL, `+firstColumns+`, settings FROM rollouts WHERE n`+inList, list(rows))
+		`SELECT n, digest IS NOT NULL, `+firstColumns+`, settings, bystander IS NOT NULL FROM rollouts WHERE n`+inList, list(rows))
 	if err != nil {
 		return nil, err
 	}
@@ -151,8 +151,8 @@ func readSummaries(blobs *blobReader, rows []int64) ([]trace.Summary, error) {
 		row int64
 		storedScore
 	}
-	scores, err := collect(blobs.q, func(s *scoreRow) []any { return []any{&s.row, &s.Name, &s.Value, &s.Weight, &s.Error} },
-		`SELECT rollout, name, value, weight, error FROM scores WHERE rollout`+inList+` ORDER BY added, n`, list(rows))
+	scores, err := collect(blobs.q, func(s *scoreRow) []any { return []any{&s.row, &s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault} },
+		`SELECT rollout, name, value, weight, error, fault FROM scores WHERE rollout`+inList+` ORDER BY added, n`, list(rows))
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -45,7 +46,10 @@ type Recorder struct {
 	flushing sync.Mutex // keeps commits in order, and guards what follows
 	tally    *tally     // nil once sealed
 	encoder  *encoder
-	err      error
+	// unwritten holds the updates that met a locked store, and are tried again.
+	unwritten []*update
+	// err is set once a write is lost.
+	err error
 }
 
 // Begin records the start of a rollout, whose ID must be new to the store. It
@@ -121,36 +125,61 @@ func (r *Recorder) Write(c Change) {
 func (r *Recorder) Flush() error {
 	r.flushing.Lock()
 	defer r.flushing.Unlock()
-	return r.flush()
+	if err := r.flush(); r.err == nil {
+		r.err = err // the caller acts on it, so the record must not go on as if all were well
+	}
+	return r.err
 }
 
+// flush returns an error that is not in r.err if the store was locked. Nothing is lost then.
 func (r *Recorder) flush() error {
 	r.mu.Lock()
 	changes := r.pending
 	r.pending = nil
 	r.mu.Unlock()
-	if len(changes) > 0 {
-		r.commit(changes...)
-		r.markClean()
+	if len(changes)+len(r.unwritten) == 0 {
+		return r.err
 	}
-	return r.err
+	defer r.markClean()
+	return r.commit(changes...)
 }
 
-// commit leaves its error in r.err.
-func (r *Recorder) commit(changes ...Change) {
+func (r *Recorder) commit(changes ...Change) error {
 	if r.err != nil {
-		return
+		return r.err
 	}
-	err := ErrSealed
-	if r.tally != nil {
-		var u *update
-		if u, err = newUpdate(r.row, r.tally, r.encoder, changes...); err == nil {
-			err = r.store.write(u.apply)
-		}
+	err := r.write(changes)
+	if err == nil {
+		return nil
 	}
+	err = fmt.Errorf("record rollout %s: %w", r.id, err)
+	if sqliteCode(err) != codeBusy {
+		r.err = err
+	}
+	return err
+}
+
+func (r *Recorder) write(changes []Change) error {
+	if r.tally == nil {
+		return ErrSealed
+	}
+	u, err := newUpdate(r.row, r.tally, r.encoder, changes...)
 	if err != nil {
-		r.err = fmt.Errorf("record rollout %s: %w", r.id, err)
+		return err
 	}
+	r.unwritten = append(r.unwritten, u)
+	err = r.store.write(func(tx *writeTx) error {
+		for _, u := range r.unwritten {
+			if err := u.apply(tx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		r.unwritten = nil
+	}
+	return err
 }
 
 // Seal commits what has been written, closes the ledger and
@@ -166,15 +195,19 @@ func (r *Recorder) Seal(end trace.Ending) (trace.Summary, error) {
 	if err := checkEnding(end); err != nil {
 		return trace.Summary{}, fmt.Errorf("seal rollout %s: %w", r.id, err)
 	}
-	if r.flush() == nil && len(r.tally.unsettled) > 0 {
-		r.commit(r.tally.settlement())
+	err := r.flush()
+	if err == nil && len(r.tally.unsettled) > 0 {
+		err = r.commit(r.tally.settlement())
 	}
 	lost := r.err
+	if err != nil && lost == nil {
+		return trace.Summary{}, fmt.Errorf("seal rollout %s: %w", r.id, err)
+	}
 	if lost != nil && end.Cause != trace.CauseStorage {
-		end = trace.Ending{Status: trace.Failed, Cause: trace.CauseStorage, Reason: lost.Error()}
+		end = ending.StoreFailed.Because(lost.Error()).Ending()
 	}
 	var summary trace.Summary
-	err := r.store.write(func(tx *writeTx) (err error) {
+	err = r.store.write(func(tx *writeTx) (err error) {
 		if lost != nil {
 			err = sealStored(tx, r.row, end)
 		} else {
@@ -188,7 +221,7 @@ func (r *Recorder) Seal(end trace.Ending) (trace.Summary, error) {
 	if err != nil {
 		return trace.Summary{}, fmt.Errorf("seal rollout %s: %w", r.id, err)
 	}
-	r.tally, r.encoder = nil, nil
+	r.tally, r.encoder, r.unwritten = nil, nil, nil
 	return summary, nil
 }
 
@@ -319,7 +352,11 @@ func (s *Store) sweep() {
 	s.mu.Unlock()
 	var wg sync.WaitGroup
 	for _, r := range dirty {
-		wg.Go(func() { _ = r.Flush() }) // the error stays with r
+		wg.Go(func() {
+			r.flushing.Lock()
+			defer r.flushing.Unlock()
+			_ = r.flush() // the error stays with r, or the next Flush or Seal tries again
+		})
 	}
 	wg.Wait()
 }

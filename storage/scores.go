@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -25,21 +26,26 @@ func (s *Store) AddScores(id string, scores ...trace.Score) error {
 		if err != nil {
 			return err
 		}
-		all, err := readScores(tx, row)
+		return addScores(tx, row, scores...)
+	})
+}
+
+func addScores(tx *writeTx, row int64, scores ...trace.Score) error {
+	all, err := readScores(tx, row)
+	if err != nil {
+		return err
+	}
+	for _, score := range scores {
+		added := time.Now().UnixNano()
+		if len(all) > 0 {
+			added = max(added, all[len(all)-1].added+1)
+		}
+		all, err = putScore(tx, row, all, storedScore{score, added})
 		if err != nil {
 			return err
 		}
-		for _, score := range scores {
-			added := time.Now().UnixNano()
-			if len(all) > 0 {
-				added = max(added, all[len(all)-1].added+1)
-			}
-			if all, err = putScore(tx, row, all, storedScore{score, added}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	}
+	return nil
 }
 
 type storedScore struct {
@@ -59,8 +65,8 @@ func (l scoreLog) reward(end trace.Ending) *float64 {
 }
 
 func readScores(q querier, row int64) (scoreLog, error) {
-	return collect(q, func(s *storedScore) []any { return []any{&s.Name, &s.Value, &s.Weight, &s.Error, &s.added} },
-		`SELECT name, value, weight, error, added FROM scores WHERE rollout = ? ORDER BY added, n`, row)
+	return collect(q, func(s *storedScore) []any { return []any{&s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault, &s.added} },
+		`SELECT name, value, weight, error, fault, added FROM scores WHERE rollout = ? ORDER BY added, n`, row)
 }
 
 // putScore adds s to a rollout that has these scores, and returns them all.
@@ -72,12 +78,12 @@ func putScore(tx *writeTx, row int64, scores scoreLog, s storedScore) (scoreLog,
 	// A merge may bring a score that is older than those at hand.
 	scores = append(scores, s)
 	slices.SortStableFunc(scores, func(a, b storedScore) int { return cmp.Compare(a.added, b.added) })
-	if sum := scores.reward(trace.Ending{Status: trace.Completed}); sum != nil && !finite(*sum) {
+	if sum := scores.reward(ending.Finished.Because("").Ending()); sum != nil && !finite(*sum) {
 		return nil, fmt.Errorf("score %q: the weighted sum is too large for a number", s.Name)
 	}
 	reward := scores.reward(end)
-	n, err := tx.insert(`INSERT INTO scores (rollout, name, value, weight, error, added, reward) VALUES (?, ?, ?, ?, ?, ?, ?)`,
-		row, s.Name, s.Value, s.Weight, s.Error, s.added, reward)
+	n, err := tx.insert(`INSERT INTO scores (rollout, name, value, weight, error, fault, added, reward) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
+		row, s.Name, s.Value, s.Weight, s.Error, s.Fault, s.added, reward)
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ const (
 		cause, fixed_reward, forked_from, forked_turn, reason, metrics, metadata, task, task_blob`
 	// laterColumns came after format 1. One that is NULL is left out of the
 	// digest, so a rollout that was sealed before it existed keeps its digest.
-	laterColumns = `format, settings`
+	laterColumns = `format, settings, bystander`
 )
 
 // setEnding does nothing if the rollout has an ending.
@@ -29,9 +29,9 @@ func setEnding(tx *writeTx, row int64, end trace.Ending) error {
 	if err != nil {
 		return err
 	}
-	return tx.exec(`UPDATE rollouts SET status = ?, cause = ?, reason = ?, fixed_reward = ?, reward = ?
+	return tx.exec(`UPDATE rollouts SET status = ?, cause = ?, reason = ?, fixed_reward = ?, bystander = nullif(?, false), reward = ?
 		WHERE n = ? AND status = 'open'`,
-		end.Status, end.Cause, end.Reason, end.FixedReward, scores.reward(end), row)
+		end.Status, end.Cause, end.Reason, end.FixedReward, end.Bystander, scores.reward(end), row)
 }
 
 // seal closes a rollout whose ledger is settled and whose records t has counted.

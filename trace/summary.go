@@ -59,6 +59,7 @@ const (
 	CauseSandbox     Cause = "sandbox"
 	CauseStorage     Cause = "storage"
 	CauseBreach      Cause = "breach" // a tool may have run without its hook
+	CauseEnvironment Cause = "environment"
 )
 
 // Ending is how and why a rollout ended. The first ending of a rollout wins.
@@ -69,6 +70,9 @@ type Ending struct {
 	// FixedReward is a reward that no score replaces: a Terminate's, or the one
 	// that a setting gives to this Cause.
 	FixedReward *float64 `json:"fixed_reward,omitempty"`
+	// Bystander marks a failure that a neighbour brought about, by taking the disk,
+	// the memory or a shared worker. No setting gives it a FixedReward.
+	Bystander bool `json:"bystander,omitempty"`
 }
 
 // Score is one named judgement of a rollout. Scores are only ever added, and
@@ -79,7 +83,21 @@ type Score struct {
 	Weight float64 `json:"weight"`
 	// Error is set, in place of Value, if the scorer itself failed.
 	Error string `json:"error,omitempty"`
+	// Fault is set if the Error is of one of the special kinds.
+	Fault Fault `json:"fault,omitempty"`
 }
+
+// Fault is a kind of scorer's error that does not do what the others do, which is to
+// leave the rollout with no reward, or with that of a [FaultScore].
+type Fault string
+
+// The special kinds of a scorer's error.
+const (
+	// MetricFault is that of a scorer of weight 0. The reward stands.
+	MetricFault Fault = "metric"
+	// BystanderFault is a neighbour's doing. There is no reward, whatever the FaultScore.
+	BystanderFault Fault = "bystander"
+)
 
 // Summary is a rollout without its conversation.
 type Summary struct {
@@ -111,7 +129,7 @@ const FaultScore = "scorer_fault"
 // first. It is the fixed reward if there is one. It is nil, never 0, if the
 // rollout is open, failed or was interrupted, has no score that carries weight,
 // or a scorer failed and there is no [FaultScore]. Otherwise it is the weighted
-// sum of each name's latest score.
+// sum of each name's latest score. See [Fault] for two exceptions.
 func Reward(end Ending, scores []Score) *float64 {
 	if end.FixedReward != nil {
 		return end.FixedReward
@@ -123,21 +141,24 @@ func Reward(end Ending, scores []Score) *float64 {
 	for i, s := range scores {
 		latest[s.Name] = i
 	}
-	sum, weighted := 0.0, false
+	sum, weighted, faulted := 0.0, false, false
 	for i, s := range scores {
-		if latest[s.Name] != i {
-			continue
-		}
-		if s.Error != "" {
-			if at, ok := latest[FaultScore]; ok && scores[at].Error == "" {
-				return new(scores[at].Value)
-			}
+		switch {
+		case latest[s.Name] != i:
+		case s.Error == "":
+			sum += s.Value * s.Weight
+			weighted = weighted || s.Weight != 0
+		case s.Fault == BystanderFault:
 			return nil
+		case s.Fault != MetricFault:
+			faulted = true
 		}
-		sum += s.Value * s.Weight
-		weighted = weighted || s.Weight != 0
 	}
-	if !weighted {
+	price, priced := latest[FaultScore]
+	switch {
+	case faulted && priced && scores[price].Error == "":
+		return new(scores[price].Value)
+	case faulted, !weighted:
 		return nil
 	}
 	return &sum

@@ -15,6 +15,7 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
@@ -117,9 +118,7 @@ func (p *proxy) close() error {
 }
 
 // rewardable lists what --failure-reward accepts: the causes of a failure, and a scorer's fault.
-var rewardable = []trace.Cause{
-	trace.CauseModel, trace.CauseInterceptor, trace.CauseHarness, trace.CauseSandbox, trace.CauseStorage, trace.CauseBreach, "scorer",
-}
+var rewardable = append(ending.Causes(), "scorer")
 
 func (f *serverFlags) check(cmd *cobra.Command) error {
 	if e := f.enforce; e != "" && e != interception.Hook && e != interception.Withhold {

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
@@ -334,7 +335,8 @@ func TestIdleRolloutIsSealedAndAHeldOneIsNot(t *testing.T) {
 	f.cfg.IdleTimeout = time.Millisecond
 	f.work.Go(f.expire)
 	await(func() bool { return f.call("GET "+idle.api, "")["sealed"] == true })
-	f.expect(200, `"status":"timeout"`, "POST "+idle.api+"/seal", `{"reward":1}`)
+	f.expect(409, "too late", "POST "+idle.api+"/seal", `{"reward":1}`)
+	f.expect(200, `"status":"timeout"`, "GET "+idle.api, "")
 	f.expect(200, `"reward":null`, "GET "+idle.api, "")
 	f.call("PUT /api/model", `{"paused":false}`)
 	if status := <-statuses; status != 200 {
@@ -365,4 +367,24 @@ func TestDrainLetsOpenRolloutsFinish(t *testing.T) {
 	}
 	f.expect(200, `"status":"completed"`, "POST "+r.api+"/seal", "")
 	<-drained
+}
+
+func TestASealWithoutTheTrainerGivesNoPartialReward(t *testing.T) {
+	for name, sealAll := range map[string]func(*fixture){
+		"idle":    func(f *fixture) { f.sealSilent(0, ending.Unclaimed.Because("idle")) },
+		"drained": func(f *fixture) { f.Drain(f.Context(), 0) },
+		"closed":  func(f *fixture) { f.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := start(t)
+			r := f.open(`{"max_turns":1}`)
+			f.ask(r)
+			f.ask(r) // so it has an ending that is scored
+			f.call("POST "+r.api+"/scores", `{"name":"length","value":-0.25}`)
+			sealAll(f)
+			f.expect(409, "too late", "POST "+r.api+"/seal", `{"reward":1}`)
+			f.expect(200, `"reward":null`, "GET "+r.api, "")
+			f.expect(200, `"reward":0.75`, "POST "+r.api+"/scores", `{"name":"reward","value":1}`)
+		})
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/export"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/run"
@@ -24,6 +25,8 @@ type hosted struct {
 	// mu is held throughout a seal, so that only one seal's reward is stored.
 	mu     sync.Mutex
 	sealed bool
+	// claimed is true once the trainer has sent its seal, even if the store did not take it.
+	claimed bool
 }
 
 func (a *API) openRollout(c echo.Context) error {
@@ -61,26 +64,19 @@ func (a *API) openRollout(c echo.Context) error {
 
 var (
 	endStatuses = []trace.Status{trace.Completed, trace.Terminated, trace.Truncated, trace.Timeout, trace.Interrupted, trace.Failed}
-	causes      = []trace.Cause{trace.CauseModel, trace.CauseInterceptor, trace.CauseHarness, trace.CauseSandbox, trace.CauseStorage, trace.CauseBreach}
+	causes      = ending.Causes()
 )
 
-// readEnding reads the body of a seal. A cause alone means failed, and failed
-// alone blames the harness.
+// readEnding reads the body of a seal.
 func (a *API) readEnding(c echo.Context) (end trace.Ending, reward *float64, err error) {
 	err = a.readBody(c, fields{"status": &end.Status, "cause": &end.Cause, "reason": &end.Reason, "reward": &reward})
-	if end.Cause != "" {
-		end.Status = cmp.Or(end.Status, trace.Failed)
-	}
-	if end.Status = cmp.Or(end.Status, trace.Completed); end.Status == trace.Failed {
-		end.Cause = cmp.Or(end.Cause, trace.CauseHarness)
-	}
 	switch {
 	case err != nil:
-	case !slices.Contains(endStatuses, end.Status):
+	case end.Status != "" && !slices.Contains(endStatuses, end.Status):
 		err = badField("status", "want one of %s, not %q", endStatuses, end.Status)
 	case end.Cause != "" && !slices.Contains(causes, end.Cause):
 		err = badField("cause", "want one of %s, not %q", causes, end.Cause)
-	case end.Cause != "" && end.Status != trace.Failed:
+	case end.Cause != "" && end.Status != "" && end.Status != trace.Failed:
 		err = badField("cause", "only a failed rollout has one")
 	}
 	return end, reward, err
@@ -95,7 +91,7 @@ func (a *API) sealRollout(c echo.Context) error {
 	h := a.hosted[c.Param("id")]
 	a.mu.Unlock()
 	if h != nil {
-		if err := a.seal(h, end, reward); err != nil {
+		if err := a.claim(h, end, reward); err != nil {
 			return err
 		}
 	}
@@ -106,30 +102,58 @@ func (a *API) sealRollout(c echo.Context) error {
 	if !summary.Sealed {
 		return refuse(http.StatusConflict, "rollout %s belongs to a run or to another process, and is sealed there", summary.ID)
 	}
+	if ending.IsUnclaimed(summary) && summary.FixedReward == nil {
+		return refuse(http.StatusConflict, "this seal comes too late, and was not recorded: rollout %s is sealed as %s with no reward, because %s. "+
+			"To give it one all the same, add a score named %q", summary.ID, summary.Status, summary.ScoreErrors[ending.SealScore], ending.SealScore)
+	}
 	return c.JSON(http.StatusOK, summary)
 }
 
-// seal does nothing to a rollout that it has sealed before. The reward is stored
-// first, so no reader finds the rollout sealed without it.
-func (a *API) seal(h *hosted, end trace.Ending, reward *float64) error {
+// claim is the trainer's seal. The reward is stored first, so no reader finds the
+// rollout sealed without it. After an error it can be repeated.
+func (a *API) claim(h *hosted, end trace.Ending, reward *float64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.sealed {
 		return nil
 	}
 	if reward != nil {
-		if err := a.cfg.Store.AddScores(h.session.ID(), trace.Score{Name: "reward", Value: *reward, Weight: 1}); err != nil {
+		if err := a.cfg.Store.AddScores(h.session.ID(), trace.Score{Name: ending.SealScore, Value: *reward, Weight: 1}); err != nil {
 			return err
 		}
 	}
+	h.claimed = true
 	// The reason is often an exception's text.
 	end.Reason = redact.Secrets(end.Reason, h.session.Key(), a.cfg.AdminKey)
-	_, err := h.session.Seal(a.ctx, end)
+	return a.seal(h, end)
+}
+
+// giveUp seals a rollout without its trainer. The scores that it has may be only a
+// part, so it is left with no reward.
+func (a *API) giveUp(h *hosted, why *ending.Report) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sealed {
+		return nil
+	}
+	if !h.claimed {
+		if err := a.cfg.Store.AddScores(h.session.ID(), ending.UnclaimedScore(why.Reason)); err != nil {
+			return err
+		}
+	}
+	return a.seal(h, why.Ending())
+}
+
+// seal needs h.mu.
+func (a *API) seal(h *hosted, end trace.Ending) error {
+	if _, err := h.session.Seal(a.ctx, end); err != nil {
+		return err
+	}
 	h.sealed = true
 	a.mu.Lock()
+	defer a.mu.Unlock()
 	delete(a.hosted, h.session.ID())
-	a.mu.Unlock()
-	return err
+	return nil
 }
 
 func (a *API) addScore(c echo.Context) error {

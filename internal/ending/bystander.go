@@ -1,5 +1,3 @@
-// Package ending decides how a rollout has ended, whose doing that was, and what
-// follows for its reward.
 package ending
 
 import "errors"

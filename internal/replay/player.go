@@ -14,6 +14,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/trace"
 )
@@ -31,7 +32,7 @@ type Config struct {
 	Splicer *upstream.Client
 	// Decide puts a call that the record has no decision for to the interceptors.
 	// It returns an ending if they gave one.
-	Decide func(*conversation.Call) *trace.Ending
+	Decide func(*conversation.Call) *ending.Report
 }
 
 // Player is one rollout's progress through a record. It is not safe for concurrent use.
@@ -93,7 +94,7 @@ type Answer struct {
 	Reply *dialect.Reply
 
 	Err    *dialect.Error
-	Ending *trace.Ending
+	Ending *ending.Report
 }
 
 // Answer answers a request from the record, or ends the rollout where the record
@@ -141,20 +142,20 @@ func (p *Player) pastTheRecord(req *conversation.Placement) Answer {
 		return Answer{Err: &dialect.Error{Kind: dialect.Invalid, Message: "the record has no reply to this side call"}}
 	}
 	req.View().Commit(req.Label.Branch())
-	end := &trace.Ending{Status: trace.Truncated, Reason: "the record ends here"}
+	end := ending.LimitReached.Because("the record ends here")
 	if p.record.Status == trace.Terminated && p.cfg.Turns == len(p.record.replies) {
-		end = new(p.record.Ending)
+		end = ending.Stated(p.record.Ending)
 	}
 	return Answer{Ending: cmp.Or(p.Strayed(), end)}
 }
 
 // Strayed returns the ending for a harness that stops before it has been given
 // every main turn that was to be replayed, or else nil.
-func (p *Player) Strayed() *trace.Ending {
+func (p *Player) Strayed() *ending.Report {
 	for i, id := range p.record.replies[:p.cfg.Turns] {
 		if !p.taken[id] && p.record.Nodes[id].Branch == trace.Main {
-			return &trace.Ending{Status: trace.Failed, Cause: trace.CauseHarness, Reason: fmt.Sprintf(
-				"the harness left the record: it never asked for turn %d of rollout %s", i+1, p.record.ID)}
+			return ending.AgentDied.Because(fmt.Sprintf(
+				"the harness left the record: it never asked for turn %d of rollout %s", i+1, p.record.ID))
 		}
 	}
 	return nil
@@ -298,7 +299,7 @@ func (p *Player) play(req *conversation.Placement, id int) Answer {
 
 // release lets a call run if it ran in the record. One that the record ended before
 // is put to the interceptors, if the rollout is to go on.
-func (p *Player) release(call *conversation.Call) *trace.Ending {
+func (p *Player) release(call *conversation.Call) *ending.Report {
 	if call.Answer != nil {
 		return nil
 	}

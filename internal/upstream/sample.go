@@ -45,6 +45,24 @@ type Result struct {
 //
 // The error is ctx's or a [*dialect.Error], Overflow or Upstream. The result is never nil.
 func (r *Route) Sample(ctx context.Context, out *dialect.Outbound, prior *Prefix) (*Result, error) {
+	return r.SampleWatched(ctx, out, prior, nobody{})
+}
+
+// Watcher is told how a call is going.
+type Watcher interface {
+	// Heard says that the model has written something: a reply, or a piece of a streamed one.
+	Heard()
+	// Failed says that an attempt has failed for a fault of the server.
+	Failed(message string)
+}
+
+type nobody struct{}
+
+func (nobody) Heard()        {}
+func (nobody) Failed(string) {}
+
+// SampleWatched is Sample with a watcher.
+func (r *Route) SampleWatched(ctx context.Context, out *dialect.Outbound, prior *Prefix, watcher Watcher) (*Result, error) {
 	c, res := r.client, &Result{Started: time.Now()}
 	if len(c.servers) == 0 {
 		return res, &dialect.Error{Kind: dialect.Upstream, Status: http.StatusNotImplemented, Message: "there is no model to call: set --model-url"}
@@ -72,6 +90,7 @@ func (r *Route) Sample(ctx context.Context, out *dialect.Outbound, prior *Prefix
 		err = call.attempt(ctx, res)
 		c.gate.leave()
 		if err == nil {
+			watcher.Heard()
 			if res.Untrainable != "" {
 				c.log.Warn().Str("rollout", r.id).Str("reason", res.Untrainable).Msg("a turn cannot be trained on")
 			}
@@ -94,6 +113,7 @@ func (r *Route) Sample(ctx context.Context, out *dialect.Outbound, prior *Prefix
 			}
 			return res, c.public(f)
 		default:
+			watcher.Failed(c.public(f).Message)
 			c.log.Warn().Str("rollout", r.id).Err(c.public(f)).Msg("model call will be retried")
 			if !sleep(ctx, max(f.retryAfter, c.backoff(retries))) {
 				return res, ctx.Err()

@@ -1,0 +1,157 @@
+package interception
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/interpose/interpose/internal/ending"
+)
+
+// timeOutAt ends the rollout when the server's clock reaches deadline.
+func (s *Session) timeOutAt(deadline time.Duration) {
+	left := deadline - s.server.clock.now()
+	if left <= 0 {
+		s.end(ending.Deadline.Because(fmt.Sprintf("still running after %s", s.opts.Timeout)))
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ending == nil {
+		const shortestWait = 10 * time.Millisecond // or a pause just before the deadline would spin
+		s.timeout = time.AfterFunc(max(left, shortestWait), func() { s.timeOutAt(deadline) })
+	}
+}
+
+// A silence of the model is a stall if it is stallFactor times as long as any before,
+// and has lasted for longStall or a quarter of the rollout's time.
+const (
+	stallFactor = 4
+	longStall   = time.Minute
+)
+
+// timeUse follows where a rollout's time goes, to tell whose doing it is if the
+// deadline passes. It has a lock of its own, since a deadline does not wait for the
+// gate. All times are the server clock's, which stands still during a pause.
+type timeUse struct {
+	clock *clock
+	began time.Duration
+
+	mu sync.Mutex
+	// calls counts the model calls under way. The rollout has been waiting for the
+	// model since silentSince, and longestSilence is the longest wait that output ended.
+	calls                       int
+	silentSince, longestSilence time.Duration
+	heard                       bool
+	// failure is the fault of the latest attempt, until the model gives something.
+	// lost sums the time that such attempts took.
+	failure string
+	lost    time.Duration
+	// intercepted sums the runs of interceptors. One is under way if interceptingSince is set.
+	intercepted       time.Duration
+	interceptingSince *time.Duration
+}
+
+// at runs f under the lock, and gives it the time.
+func (u *timeUse) at(f func(now time.Duration)) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	f(u.clock.now())
+}
+
+// callBegan must be followed by callEnded.
+func (u *timeUse) callBegan() {
+	u.at(func(now time.Duration) {
+		if u.calls == 0 {
+			u.silentSince, u.failure = now, ""
+		}
+		u.calls++
+	})
+}
+
+func (u *timeUse) callEnded() { u.at(func(time.Duration) { u.calls-- }) }
+
+// Heard implements [upstream.Watcher].
+func (u *timeUse) Heard() {
+	u.at(func(now time.Duration) {
+		u.longestSilence = max(u.longestSilence, now-u.silentSince)
+		u.silentSince, u.heard, u.failure = now, true, ""
+	})
+}
+
+// Failed implements [upstream.Watcher].
+func (u *timeUse) Failed(message string) {
+	u.at(func(now time.Duration) {
+		u.lost += now - u.silentSince
+		u.silentSince, u.failure = now, message
+	})
+}
+
+// intercepting counts the time until done is called as an interceptor's.
+func (u *timeUse) intercepting() (done func()) {
+	u.at(func(now time.Duration) { u.interceptingSince = &now })
+	return func() {
+		u.at(func(now time.Duration) {
+			u.intercepted += now - *u.interceptingSince
+			u.interceptingSince = nil
+		})
+	}
+}
+
+// atDeadline returns what took the policy's time from it, or nil if nothing did.
+func (u *timeUse) atDeadline() (found *ending.Report) {
+	u.at(func(now time.Duration) {
+		elapsed := now - u.began
+		intercepted := u.intercepted
+		if u.interceptingSince != nil {
+			intercepted += now - *u.interceptingSince
+		}
+		waiting, silence := u.calls > 0, now-u.silentSince
+		stalled := func(why string) { found = ending.ModelStalled.Because("the deadline passed, and " + why) }
+		switch trouble := u.trouble(now, min(elapsed/4, longStall)); {
+		case trouble != "":
+			stalled(trouble)
+		case waiting && !u.heard:
+			stalled("the model had given nothing")
+		case waiting && silence > elapsed/2:
+			stalled(silentFor(silence))
+		case u.lost > elapsed/4:
+			stalled(fmt.Sprintf("%s had gone on model calls that failed", rounded(u.lost)))
+		case intercepted > elapsed/2:
+			found = ending.InterceptorBystander.Because(fmt.Sprintf("the deadline passed, and %s had gone on waiting for interceptors", rounded(intercepted)))
+		}
+	})
+	return found
+}
+
+// atDeath returns the model's part in the death of an agent that was waiting for it,
+// or nil. Only a long silence counts, or a policy could kill its agent during any
+// call and pass that off as the model's fault.
+func (u *timeUse) atDeath() (found *ending.Report) {
+	u.at(func(now time.Duration) {
+		if trouble := u.trouble(now, longStall); trouble != "" {
+			found = ending.ModelStalled.Because("the agent gave up, and " + trouble)
+		}
+	})
+	return found
+}
+
+// trouble says how the model is letting down a rollout that waits for it, or is
+// empty. A silence counts once it has lasted for least.
+func (u *timeUse) trouble(now, least time.Duration) string {
+	switch silence := now - u.silentSince; {
+	case u.calls == 0:
+		return ""
+	case u.failure != "":
+		return "the model was failing: " + u.failure
+	case silence > max(least, stallFactor*u.longestSilence):
+		return silentFor(silence)
+	}
+	return ""
+}
+
+func silentFor(d time.Duration) string {
+	return fmt.Sprintf("the model had been silent for %s", rounded(d))
+}
+
+func rounded(d time.Duration) time.Duration { return d.Round(time.Millisecond) }

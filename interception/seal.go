@@ -1,0 +1,76 @@
+package interception
+
+import (
+	"context"
+	"errors"
+
+	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/trace"
+)
+
+// Seal ends the rollout, runs OnEnd, and closes the trace for good. Calling it
+// again changes nothing and returns the same. If the store cannot take the seal, the
+// rollout keeps its ending and its place on the server, and Seal can be repeated.
+//
+// end is the caller's account, and stands unless the rollout has an ending
+// already. An account of a harness that completed or failed gives way to the last
+// model call: if that failed, so did the rollout, and if it ran out of tokens or
+// context, the rollout is truncated. A harness that hung up on that call and then
+// claims to have completed has met a fault of the model too.
+func (s *Session) Seal(ctx context.Context, end trace.Ending) (trace.Summary, error) {
+	if end.Status == trace.Open {
+		return trace.Summary{}, errors.New(`a rollout cannot be sealed as "open"`)
+	}
+	s.sealing.Lock()
+	defer s.sealing.Unlock()
+	if s.summary.Sealed {
+		return s.summary, nil
+	}
+	s.wound.Do(func() { s.windUp(context.WithoutCancel(ctx), ending.Stated(end)) })
+	summary, err := s.rec.Seal(*s.ended())
+	if err != nil {
+		return summary, err
+	}
+	s.summary = summary
+	s.correctEnding(summary.Ending)
+	s.server.forget(s, summary.Ending)
+	return summary, nil
+}
+
+// windUp does all of a seal that cannot be repeated. It leaves the rollout with the
+// ending that is to be stored.
+func (s *Session) windUp(ctx context.Context, stop *ending.Report) {
+	// Why a harness stopped by itself is known only once its turns have wound up.
+	byHarness := stop.Kind == ending.Finished || stop.Kind == ending.AgentDied
+	stalled := s.time.atDeath()
+	undecided := byHarness && s.setEnding(s.decide(stop), false)
+	if !byHarness {
+		s.end(stop)
+	}
+	s.work.Wait()
+
+	s.gate.Lock()
+	defer s.gate.Unlock()
+	var findings []*ending.Report
+	if undecided {
+		findings = s.dialogue.findings(stop, stalled)
+		s.correctEnding(s.decide(stop, findings...))
+	}
+	onEndFailure := s.dialogue.finish(ctx, *s.ended())
+	if undecided {
+		s.correctEnding(s.decide(stop, append(findings, onEndFailure)...))
+	}
+	change := s.dialogue.takeChange()
+	change.Metrics = s.dialogue.judge.rollout.Metrics()
+	s.write(change)
+
+	s.dialogue, s.last.failedAt = nil, nil
+	s.sampler.route.Close()
+	s.endRollout()
+}
+
+func (s *Session) correctEnding(end trace.Ending) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ending = &end
+}

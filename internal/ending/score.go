@@ -1,0 +1,46 @@
+package ending
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/interpose/interpose/trace"
+)
+
+// FailedScore returns what is recorded of a scorer that failed with err. message is
+// the error's text, without secrets. metric says that the scorer has the weight 0.
+func FailedScore(name string, err error, message string, metric bool) trace.Score {
+	score := trace.Score{Name: name, Error: cmp.Or(message, "failed")}
+	switch {
+	case metric:
+		score.Fault = trace.MetricFault
+	case IsBystander(err):
+		score.Fault = trace.BystanderFault
+	}
+	return score
+}
+
+// Priced returns scores with the fixed reward for a scorer's fault, if there is such
+// a price and one of them is a fault that it is for.
+func Priced(scores []trace.Score, price *float64) []trace.Score {
+	priceable := func(s trace.Score) bool { return s.Error != "" && s.Fault == "" }
+	if price == nil || !slices.ContainsFunc(scores, priceable) {
+		return scores
+	}
+	return append(scores, trace.Score{Name: trace.FaultScore, Value: *price})
+}
+
+// SealScore names the score that a trainer gives with its seal.
+const SealScore = "reward"
+
+const unclaimed = "the trainer's seal never came: "
+
+// UnclaimedScore stands for the reward that a trainer's seal would have brought. It
+// keeps the scores so far, which may be a part, from being taken for the reward.
+func UnclaimedScore(reason string) trace.Score {
+	return trace.Score{Name: SealScore, Error: unclaimed + reason}
+}
+
+// IsUnclaimed reports whether a rollout has an [UnclaimedScore] that nothing has lifted.
+func IsUnclaimed(s trace.Summary) bool { return strings.HasPrefix(s.ScoreErrors[SealScore], unclaimed) }
