@@ -12,6 +12,8 @@ import (
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/adapter/envelope"
 	"github.com/interpose/interpose/internal/adapter/worker"
+	"github.com/interpose/interpose/internal/answer"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -74,18 +76,14 @@ func (r *Rewards) Close() {
 func (r *Rewards) Score(ctx context.Context, t *trace.Trace, workspace string) []trace.Score {
 	rollout := &interception.Rollout{Header: t.Header, Workspace: workspace}
 	defer r.worker.Release(rollout)
-	given := &envelope.Reward{Trace: t}
-	for _, n := range t.Nodes {
-		if n.Branch == trace.Main && n.Message.Role == trace.Assistant {
-			given.Answer = n.Message.Text()
-		}
-	}
+	given := &envelope.Reward{Trace: t, Answer: answer.Of(t)}
 	var scores []trace.Score
 	for _, f := range r.functions {
 		score := trace.Score{Name: f.Name, Weight: f.Weight}
 		var err error
 		if score.Value, err = r.call(ctx, f, rollout, given); err != nil {
-			score.Error = r.host.redact(err.Error())
+			score = ending.FailedScore(f.Name, err, r.host.redact(err.Error()), f.Weight == 0)
+			score.Weight = f.Weight
 		}
 		scores = append(scores, score)
 	}
