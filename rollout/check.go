@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/internal/workspace"
@@ -45,19 +46,18 @@ func (s *site) check(ctx context.Context) ([]trace.Score, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.cfg.Logger.Debug().Str("rollout", s.id).Int("code", result.Code).Str("output", result.Output).Msg("check")
 	if s.cannotStart(ctx, result.Code) {
 		return nil, s.hint(fmt.Errorf("cannot start: %s", strings.TrimSpace(result.Output)))
 	}
 	if err := killed(result); err != nil {
 		return nil, err
 	}
-	score := trace.Score{Name: checkScore, Weight: 1}
+	score := trace.Score{Name: checkScore, Weight: 1, Note: redact.Secrets(result.Output)}
 	switch result.Code {
 	case 0:
 		score.Value = 1
 	case exitNotFound:
-		s.warnOnce("a check exited with 127, for a missing program, and scores 0; --log-level debug shows its output. " +
+		s.warnOnce("a check exited with 127, for a missing program, and scores 0; 'interpose show' has its output. " +
 			"If the policy was not meant to write that program, install it or add it with --mount")
 	}
 	return []trace.Score{score}, nil
@@ -133,7 +133,6 @@ func (s *site) harborTests(ctx context.Context) ([]trace.Score, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.cfg.Logger.Debug().Str("rollout", s.id).Int("code", result.Code).Str("output", result.Output).Msg("tests")
 	if err := killed(result); err != nil {
 		return nil, err
 	}
@@ -145,7 +144,11 @@ func (s *site) harborTests(ctx context.Context) ([]trace.Score, error) {
 		if err != nil {
 			return nil, err
 		}
-		return tasks.ParseReward(testsScore, text)
+		reward, err := tasks.ParseReward(text)
+		if _, ok := reward.Main(); err == nil && !ok {
+			err = fmt.Errorf(`%s has several members, and no "reward"`, name)
+		}
+		return reward.Scores(testsScore, redact.Secrets(result.Output)), err
 	}
 	return nil, fmt.Errorf("test.sh wrote no reward.json or reward.txt in %s; %s", harborRewards, result)
 }

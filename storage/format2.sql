@@ -20,3 +20,6 @@ ALTER TABLE scores ADD COLUMN fault TEXT NOT NULL DEFAULT '';
 CREATE TRIGGER rollouts_update_later BEFORE UPDATE OF format, settings, bystander ON rollouts
 WHEN old.digest IS NOT NULL
 BEGIN SELECT RAISE(ABORT, 'the rollout is sealed'); END;
+
+-- Why the score is what it is.
+ALTER TABLE scores ADD COLUMN note TEXT NOT NULL DEFAULT '';

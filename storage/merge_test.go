@@ -3,6 +3,7 @@ package storage_test
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/interpose/interpose/internal/storetest"
@@ -68,5 +69,18 @@ func TestMergeRefusesClashesAndDamage(t *testing.T) {
 	got := must(into.Merge(t.Context(), from))
 	if got.Added != 1 || len(got.Refused) != 2 || len(must(into.Summary("clash")).Scores) > 0 || len(list(t, into, storage.Filter{})) != 2 {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestEndOfTheLatestNoteIsKeptAndMerged(t *testing.T) {
+	from, into := storetest.Open(t), storetest.Open(t)
+	must(begin(t, from, "r").Seal(completed))
+	check(t, from.AddScores("r",
+		trace.Score{Name: "check", Note: "first" + strings.Repeat("é", 5000) + "1 failed!\n"},
+		trace.Score{Name: "judge", Note: "outdated"}, trace.Score{Name: "judge"}))
+	must(into.Merge(t.Context(), from))
+	want := map[string]string{"check": strings.Repeat("é", 2043) + "1 failed!"}
+	if got := must(into.Trace("r")).ScoreNotes; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q", got)
 	}
 }

@@ -87,15 +87,15 @@ func TestARolloutKeepsItsFormatAndDigest(t *testing.T) {
 
 func TestAReaderSeesWhatALaterFormatAddsAsEmpty(t *testing.T) {
 	path := formatOne(t)
-	storage.AddMigration(t, `CREATE TABLE notes (text); ALTER TABLE scores ADD COLUMN note TEXT NOT NULL DEFAULT 'none'`)
+	storage.AddMigration(t, `CREATE TABLE remarks (text); ALTER TABLE scores ADD COLUMN remark TEXT NOT NULL DEFAULT 'none'`)
 	reader := open(t, path, storage.Options{ReadOnly: true})
-	const query = `SELECT (SELECT count(text) FROM notes) || ' ' || (SELECT max(note) FROM scores)`
+	const query = `SELECT (SELECT count(text) FROM remarks) || ' ' || (SELECT max(remark) FROM scores)`
 	if got := must(reader.Ask(query)); got != "0 none" {
 		t.Errorf("before the migration: %s", got)
 	}
 	open(t, path, storage.Options{})
-	must(plainClient(t, path).Exec(`INSERT INTO notes VALUES ('a');
-		INSERT INTO scores (rollout, name, value, weight, error, added, note) VALUES (1, '', 0, 0, '', 0, 'some')`))
+	must(plainClient(t, path).Exec(`INSERT INTO remarks VALUES ('a');
+		INSERT INTO scores (rollout, name, value, weight, error, added, remark) VALUES (1, '', 0, 0, '', 0, 'some')`))
 	if got := must(reader.Ask(query)); got != "1 some" {
 		t.Errorf("after it: %s", got)
 	}
@@ -104,7 +104,7 @@ func TestAReaderSeesWhatALaterFormatAddsAsEmpty(t *testing.T) {
 func TestAFailedMigrationChangesNothing(t *testing.T) {
 	path := formatOne(t)
 	before := must(os.ReadFile(path))
-	storage.AddMigration(t, `CREATE TABLE notes (x); nonsense`)
+	storage.AddMigration(t, `CREATE TABLE remarks (x); nonsense`)
 	_, err := storage.Open(path, storage.Options{})
 	wantError(t, err, "migrate to schema version")
 	if !bytes.Equal(before, must(os.ReadFile(path))) {

@@ -49,6 +49,11 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 		Format: trace.Format, Summary: summary,
 		Nodes: []trace.Node{}, ModelCalls: []trace.ModelCall{}, Receipts: []trace.Receipt{},
 	}
+	scores, err := readScores(blobs.q, row)
+	if err != nil {
+		return nil, err
+	}
+	t.ScoreNotes = scores.notes()
 	stored, err := storedRecords(blobs.q, row)
 	if err != nil {
 		return nil, err

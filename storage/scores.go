@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/interpose/interpose/internal/ending"
@@ -40,12 +42,22 @@ func addScores(tx *writeTx, row int64, scores ...trace.Score) error {
 		if len(all) > 0 {
 			added = max(added, all[len(all)-1].added+1)
 		}
+		score.Note = endOf(score.Note)
 		all, err = putScore(tx, row, all, storedScore{score, added})
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// maxNote is the size in bytes of the longest note.
+const maxNote = 4096
+
+// endOf shortens a note from its start, because tests sum up at their end.
+func endOf(note string) string {
+	note = strings.TrimRight(note, " \t\r\n")
+	return strings.ToValidUTF8(note[max(0, len(note)-maxNote):], "")
 }
 
 type storedScore struct {
@@ -64,9 +76,24 @@ func (l scoreLog) reward(end trace.Ending) *float64 {
 	return trace.Reward(end, scores)
 }
 
+// notes returns the note of each name's latest score, for those that have one.
+func (l scoreLog) notes() map[string]string {
+	notes := map[string]string{}
+	for _, s := range l {
+		notes[s.Name] = s.Note
+	}
+	maps.DeleteFunc(notes, func(_, note string) bool { return note == "" })
+	if len(notes) == 0 {
+		return nil
+	}
+	return notes
+}
+
 func readScores(q querier, row int64) (scoreLog, error) {
-	return collect(q, func(s *storedScore) []any { return []any{&s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault, &s.added} },
-		`SELECT name, value, weight, error, fault, added FROM scores WHERE rollout = ? ORDER BY added, n`, row)
+	return collect(q, func(s *storedScore) []any {
+		return []any{&s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault, &s.Note, &s.added}
+	},
+		`SELECT name, value, weight, error, fault, note, added FROM scores WHERE rollout = ? ORDER BY added, n`, row)
 }
 
 // putScore adds s to a rollout that has these scores, and returns them all.
@@ -82,8 +109,8 @@ func putScore(tx *writeTx, row int64, scores scoreLog, s storedScore) (scoreLog,
 		return nil, fmt.Errorf("score %q: the weighted sum is too large for a number", s.Name)
 	}
 	reward := scores.reward(end)
-	n, err := tx.insert(`INSERT INTO scores (rollout, name, value, weight, error, fault, added, reward) VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
-		row, s.Name, s.Value, s.Weight, s.Error, s.Fault, s.added, reward)
+	n, err := tx.insert(`INSERT INTO scores (rollout, name, value, weight, error, fault, note, added, reward) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		row, s.Name, s.Value, s.Weight, s.Error, s.Fault, s.Note, s.added, reward)
 	if err != nil {
 		return nil, err
 	}

@@ -85,6 +85,8 @@ type Score struct {
 	Error string `json:"error,omitempty"`
 	// Fault is set if the Error is of one of the special kinds.
 	Fault Fault `json:"fault,omitempty"`
+	// Note says why: it is a check's output, or a judge's reasons. A store keeps its last 4 KiB.
+	Note string `json:"note,omitempty"`
 }
 
 // Fault is a kind of scorer's error that does not do what the others do, which is to

@@ -19,6 +19,8 @@ const Format = "interpose.trace.v1"
 type Trace struct {
 	Format string `json:"format"`
 	Summary
+	// ScoreNotes holds the note of each score whose latest attempt has one.
+	ScoreNotes map[string]string `json:"score_notes,omitempty"`
 	// Nodes is in order of creation: Nodes[i].ID is i, and a parent precedes
 	// its children.
 	Nodes []Node `json:"nodes"`

@@ -66,7 +66,37 @@ func (h Host) judge(ctx context.Context, r *interception.Rollout, question json.
 	} {
 		r.Metric(name, sums[name]+float64(n))
 	}
-	return result.Reply.Message.Text(), nil
+	text := result.Reply.Message.Text()
+	if v, collected := ctx.Value(verdictsKey{}).(*verdicts); collected {
+		v.add(text)
+	}
+	return text, nil
+}
+
+// verdicts is what the judge told one reward function. It is the score's note, unless the function gives its own.
+type verdicts struct {
+	mu    sync.Mutex
+	texts []string
+}
+
+type verdictsKey struct{}
+
+// collectVerdicts keeps the judge's replies to the questions that are asked under the returned context.
+func collectVerdicts(ctx context.Context) (context.Context, *verdicts) {
+	v := new(verdicts)
+	return context.WithValue(ctx, verdictsKey{}, v), v
+}
+
+func (v *verdicts) add(text string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.texts = append(v.texts, text)
+}
+
+func (v *verdicts) String() string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return strings.Join(v.texts, "\n\n")
 }
 
 // counting guards the sums of a handler that asks several questions at once.

@@ -445,3 +445,28 @@ def slow(): time.sleep(600)
 	_, err = LoadRewards(t.Context(), write(t, "r.py", "import interpose\n@interpose.reward\ndef f(completion): pass"), Host{})
 	wantError(t, err, "r.py:2", "cannot take 'completion'")
 }
+
+func TestNoteOfARewardIsItsOwnReasonOrTheJudges(t *testing.T) {
+	t.Parallel()
+	file := write(t, "rewards.py", `from interpose import reward
+@reward
+def judged(rollout): return len(rollout.judge("Is it right?"))
+@reward
+def reasoned(rollout): return 0.5, rollout.judge("Is it right?").upper()
+@reward
+def plain(): return 1
+`)
+	rewards, err := LoadRewards(t.Context(), file, Host{Judge: judgeModel(t, "off by one")})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer rewards.Close()
+	want := []trace.Score{
+		{Name: "judged", Value: 10, Weight: 1, Note: "off by one"},
+		{Name: "reasoned", Value: 0.5, Weight: 1, Note: "OFF BY ONE"},
+		{Name: "plain", Value: 1, Weight: 1},
+	}
+	if got := rewards.Score(t.Context(), &trace.Trace{}, "")[:3]; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v\nwant %+v", got, want)
+	}
+}

@@ -79,12 +79,13 @@ func (r *Rewards) Score(ctx context.Context, t *trace.Trace, workspace string) [
 	given := &envelope.Reward{Trace: t, Answer: answer.Of(t)}
 	var scores []trace.Score
 	for _, f := range r.functions {
-		score := trace.Score{Name: f.Name, Weight: f.Weight}
-		var err error
-		if score.Value, err = r.call(ctx, f, rollout, given); err != nil {
+		ctx, judged := collectVerdicts(ctx)
+		value, note, err := r.call(ctx, f, rollout, given)
+		score := trace.Score{Name: f.Name, Value: value}
+		if err != nil {
 			score = ending.FailedScore(f.Name, err, r.host.redact(err.Error()), f.Weight == 0)
-			score.Weight = f.Weight
 		}
+		score.Weight, score.Note = f.Weight, r.host.redact(cmp.Or(note, judged.String()))
 		scores = append(scores, score)
 	}
 	metrics := rollout.Metrics()
@@ -97,7 +98,7 @@ func (r *Rewards) Score(ctx context.Context, t *trace.Trace, workspace string) [
 	return scores
 }
 
-func (r *Rewards) call(ctx context.Context, f worker.Handler, rollout *interception.Rollout, given *envelope.Reward) (float64, error) {
+func (r *Rewards) call(ctx context.Context, f worker.Handler, rollout *interception.Rollout, given *envelope.Reward) (value float64, note string, err error) {
 	if timeout := cmp.Or(r.timeout, seconds(f.Timeout)); timeout > 0 { // else the caller's limit is the only one
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %v", timeout))
@@ -106,13 +107,13 @@ func (r *Rewards) call(ctx context.Context, f worker.Handler, rollout *intercept
 	e := &envelope.Event{Format: envelope.Format, Event: envelope.OnReward, Handler: f.Name, Source: rollout, Reward: given}
 	answer, err := r.worker.Ask(ctx, e)
 	if err != nil {
-		return 0, err
+		return 0, "", err
 	}
 	if _, err := e.Apply(answer); err != nil {
-		return 0, err
+		return 0, "", err
 	}
 	if answer.Value == nil {
-		return 0, errors.New(`the answer has no "value"`)
+		return 0, "", errors.New(`the answer has no "value"`)
 	}
-	return *answer.Value, nil
+	return *answer.Value, answer.Note, nil
 }

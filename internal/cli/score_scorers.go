@@ -19,6 +19,7 @@ import (
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/adapter"
 	"github.com/interpose/interpose/internal/proc"
+	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/tasks"
@@ -99,7 +100,14 @@ func commandScorer(name, script string) rollout.Scorer {
 		if code != 0 {
 			return nil, fmt.Errorf("%s", sandbox.Result{Code: code, Output: stderr.String()})
 		}
-		return tasks.ParseReward(name, []byte(stdout.String()))
+		reward, err := tasks.ParseReward([]byte(stdout.String()))
+		if err != nil {
+			return nil, err
+		}
+		if _, ok := reward.Main(); !ok {
+			return nil, fmt.Errorf(`the reward must be a number, or an object with "reward" among its members, not %.80q`, stdout)
+		}
+		return reward.Scores(name, redact.Secrets(stderr.String())), nil
 	}}
 }
 

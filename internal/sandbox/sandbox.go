@@ -106,7 +106,8 @@ type Result struct {
 	Output string
 }
 
-const outputLimit = 4096
+// outputLimit leaves a tail as long as a score's note.
+const outputLimit = 8192
 
 // StartError says why a working sandbox could not start a command.
 type StartError string

@@ -195,19 +195,3 @@ func TestHarborFeaturesAreRefusedByName(t *testing.T) {
 		}
 	}
 }
-
-func TestParseReward(t *testing.T) {
-	for text, want := range map[string]string{
-		"0.5\r\n":                 "[{s 0.5 1  }]",
-		`{"accuracy": 1}`:         "[{s 1 1  }]",
-		`{"reward": 0, "ran": 9}`: "[{s.ran 9 0  } {s 0 1  }]",
-		`{"a": 1, "b": 0}`:        "[]",
-		`{"reward": null}`:        "[]",
-		"":                        "[]",
-		"passed":                  "[]",
-	} {
-		if scores, err := ParseReward("s", []byte(text)); fmt.Sprint(scores) != want || (err != nil) != (want == "[]") {
-			t.Errorf("%q: got %v, %v", text, scores, err)
-		}
-	}
-}

@@ -230,6 +230,10 @@ func (p *printer) summary() {
 	field("faults", pairs(t.ScoreErrors))
 	field("metrics", pairs(t.Metrics))
 	field("acted", pairs(t.Interventions))
+	for _, name := range slices.Sorted(maps.Keys(t.ScoreNotes)) {
+		field("note of", name)
+		p.text("  ", plain, t.ScoreNotes[name])
+	}
 }
 
 func (p *printer) outcome() []string {

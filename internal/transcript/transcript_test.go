@@ -125,3 +125,12 @@ func TestArgumentsWithARepeatedNameAreShownAsWritten(t *testing.T) {
 		}
 	}
 }
+
+func TestNotesOfScoresAreShownAsText(t *testing.T) {
+	tr := eventful(t)
+	tr.ScoreNotes = map[string]string{"check": "1 failed\n\x1b[2Jexpected 55"}
+	got := text(t, tr, Options{})
+	if !strings.Contains(got, "note of  check\n  │ 1 failed\n") || !strings.Contains(got, "expected 55") || strings.Contains(got, "\x1b") {
+		t.Errorf("got %s", got)
+	}
+}

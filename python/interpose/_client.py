@@ -181,9 +181,11 @@ class Server:
         query = "?all_branches=true" if all_branches else ""
         return [Row.from_json(line) for line in self._http.lines(_path(rollout_id) + "/samples" + query)]
 
-    def score(self, rollout_id: str, name: str, value: float, weight: float = 1) -> Summary:
-        """Add a score, before or after the seal. The latest of each name counts."""
+    def score(self, rollout_id: str, name: str, value: float, weight: float = 1, *, note: str = "") -> Summary:
+        """Add a score, before or after the seal. The latest of each name counts. `note` says why."""
         fields = {"name": name, "value": float(value), "weight": float(weight)}
+        if note:
+            fields["note"] = note
         return Summary.from_json(self._http.call("POST", _path(rollout_id) + "/scores", **fields))
 
     def model(self) -> ModelState:
@@ -249,9 +251,9 @@ class Session(Endpoint):
         self._sealed = True
         return Summary.from_json(reply)
 
-    def score(self, name: str, value: float, weight: float = 1) -> Summary:
-        """Add a score, before or after the seal. The latest of each name counts."""
-        return self._server.score(self.id, name, value, weight)
+    def score(self, name: str, value: float, weight: float = 1, *, note: str = "") -> Summary:
+        """Add a score, before or after the seal. The latest of each name counts. `note` says why."""
+        return self._server.score(self.id, name, value, weight, note=note)
 
     def trace(self) -> Trace:
         """Return all that is recorded of the rollout."""

@@ -112,7 +112,7 @@ def reward(*, name: str | None = ..., weight: float = ..., timeout: float | None
 
 
 def reward(function: Any = None, /, *, name: str | None = None, weight: float = 1, timeout: float | None = None) -> Any:
-    """Mark a function that scores a sealed rollout with a number.
+    """Mark a function that scores a sealed rollout with a number, or with `(number, "why")`.
 
     It takes, by name, any of: trace (a dict), workspace (a Path or None), task, answer (the text of
     the last reply of the main conversation) and rollout (for `metric` and `judge`).

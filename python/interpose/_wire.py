@@ -82,6 +82,14 @@ def number(value: Any, what: str) -> float:
     return float(value)
 
 
+def score(returned: Any) -> JSON:
+    """Encode what a reward function returned: a number, or a number and a note."""
+    if isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], str):
+        end = returned[1][-4096:]  # all that a store keeps, and far below the limit on an answer
+        return {"value": number(returned[0], "a reward"), "note": end}
+    return {"value": number(returned, "a reward")}
+
+
 def encode(action: a.Action, event: object) -> JSON:
     if isinstance(action, a.Terminate):
         return {"type": "terminate", "reason": str(action.reason), "reward": number(action.reward, "a reward")}

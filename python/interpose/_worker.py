@@ -155,7 +155,7 @@ class _Job:
 
     def _answer(self, returned: Any) -> JSON:
         if self.mark.event == "reward":
-            return {"value": _wire.number(returned, "a reward")}
+            return _wire.score(returned)
         actions = returned is not None and [
             _wire.encode(a, self.event) for a in _wire.listed(self.mark.event, returned)
         ]

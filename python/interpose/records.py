@@ -137,6 +137,7 @@ class Trace(Summary):
     tool_calls: list[ToolCall] = field(default_factory=list, repr=False, metadata={"item": ToolCall})
     model_calls: list[ModelCall] = field(default_factory=list, repr=False, metadata={"item": ModelCall})
     receipts: list[Receipt] = field(default_factory=list, repr=False, metadata={"item": Receipt})
+    score_notes: dict[str, str] = field(default_factory=dict, repr=False)
 
     def messages(self, node: int | None = None) -> list[dict[str, Any]]:
         """Return the conversation from its root down to a node: by default, the last of the main branch."""

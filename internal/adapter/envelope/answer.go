@@ -28,8 +28,9 @@ type Answer struct {
 	State json.RawMessage `json:"state"`
 	// Stateful says that the peer itself holds state for the rollout, which a restart would lose.
 	Stateful bool `json:"stateful"`
-	// Value answers a reward event.
+	// Value answers a reward event, and Note says why.
 	Value *float64 `json:"value"`
+	Note  string   `json:"note"`
 	Error *string  `json:"error"`
 }
 

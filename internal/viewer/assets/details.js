@@ -30,6 +30,7 @@ export const detailsView = () => ({
     const numbers = [
       ...Object.entries(trace.scores ?? {}).map(([name, value]) => ["score", visible(name), String(value)]),
       ...Object.entries(trace.score_errors ?? {}).map(([name, error]) => ["score", visible(name), [pill("failed"), block(".code", error)]]),
+      ...Object.entries(trace.score_notes ?? {}).map(([name, note]) => ["note", visible(name), block(".code", note)]),
       ...Object.entries(trace.metrics ?? {}).map(([name, value]) => ["metric", visible(name), String(value)]),
     ];
     const modelCall = (call, i) => [
