@@ -154,7 +154,7 @@ func (c *checker) ledger(ctx context.Context) (end *ending.Report) {
 
 // prompt judges what is new on the path to tip, which led to the reply with this ID.
 func (c *checker) prompt(ctx context.Context, tip *int, reply int) *ending.Report {
-	q := question{tools: c.samples[reply].Tools}
+	q := question{tools: c.toolsOf(reply)}
 	var path []*conversation.Mapping
 	if tip != nil {
 		q.label = c.label(c.trace.Nodes[max(*tip, reply)])
@@ -175,7 +175,8 @@ func (c *checker) prompt(ctx context.Context, tip *int, reply int) *ending.Repor
 	}
 	q.unseen = append(q.unseen, dropped...)
 	q.messages = func() func() []*trace.Message { return messagesOf(append(path, dropped...)) }
-	q.retold, q.retellings = c.retold(q)
+	q.afresh = !slices.ContainsFunc(path, func(mp *conversation.Mapping) bool { return mp.Role == trace.Assistant })
+	q.prose = func() conversation.Prose { return c.prose(q) }
 	c.at = tip
 	_, end := c.judge.prompt(ctx, q)
 	return end
@@ -239,14 +240,27 @@ func (c *checker) placedBySeal(id int) bool {
 	return c.trace.Nodes[id].Message.Role == trace.Tool && !slices.ContainsFunc(c.trace.Receipts, cites)
 }
 
-// retold returns the last reply's calls and the new text that came in place of their results.
-func (c *checker) retold(q question) ([]*conversation.Call, []*conversation.Mapping) {
-	otherTools := len(q.tools) > len("null") && !bytes.Equal(q.tools, c.offered)
-	bringsResult := slices.ContainsFunc(q.unseen, func(mp *conversation.Mapping) bool { return mp.Role == trace.Tool })
-	if otherTools || bringsResult {
-		return nil, nil
+// toolsOf returns the tools that were on offer for a reply, or nil.
+func (c *checker) toolsOf(reply int) json.RawMessage {
+	tools := c.samples[reply].Tools
+	if string(tools) == "null" {
+		return nil
 	}
-	return c.unanswered, slices.DeleteFunc(slices.Clone(q.unseen), func(mp *conversation.Mapping) bool { return mp.Role == trace.System })
+	return tools
+}
+
+// prose returns the user messages that the same agent sent in place of the last reply's results.
+func (c *checker) prose(q question) conversation.Prose {
+	prose := conversation.Prose{Calls: c.unanswered}
+	for _, mp := range q.unseen {
+		if mp.Role == trace.Tool || !bytes.Equal(q.tools, c.offered) {
+			return conversation.Prose{}
+		}
+		if mp.Role == trace.User {
+			prose.Results = append(prose.Results, conversation.Passage{Mapping: mp})
+		}
+	}
+	return prose
 }
 
 func messagesOf(path []*conversation.Mapping) func() []*trace.Message {
@@ -287,7 +301,7 @@ func (c *checker) reply(ctx context.Context, n trace.Node) *ending.Report {
 			unanswered = append(unanswered, call)
 		}
 	}
-	if len(r.record.Tools) > len("null") {
+	if c.toolsOf(n.ID) != nil {
 		c.unanswered, c.offered = unanswered, r.record.Tools
 	}
 	return end

@@ -95,6 +95,17 @@ func TestInvariantTransparent(t *testing.T) {
 		got := w.sent()[2].Messages
 		equal(t, "reasoning", []string{got[2].Reasoning, got[4].Reasoning}, []string{"first", "second"})
 	})
+	t.Run("an example in a prompt is not the model's turn", func(t *testing.T) {
+		yes := say("Yes")
+		yes.Reasoning = "private"
+		w := newWorld(t, ic.Config{}, run("call_1", "ls"), yes)
+		a := w.open(ic.Options{})
+		a.send()
+		a.send()
+		examples := []trace.Message{system("Grade."), user("Example"), assistant("Yes"), user("Another"), run("call_1", "demo").Message, result("call_1", "x")}
+		a.tellWithoutTools(examples...)
+		equal(t, "sent", string(mustJSON(w.sent()[2].Messages)), string(mustJSON(examples)))
+	})
 	t.Run("a task without tools trains beside a helper with them", func(t *testing.T) {
 		w := newWorld(t, ic.Config{}, say("one"), say("two"), run("a", "classify"))
 		a := w.open(ic.Options{})
@@ -124,8 +135,27 @@ func TestInvariantTransparent(t *testing.T) {
 		a := w.open(ic.Options{})
 		a.tellWithoutTools(user("Write a title."))
 		a.ask()
+		a.ask(user("more"))
 		endedAs(t, a.seal(), trace.Completed, "")
 	})
+	for name, c := range map[string]struct {
+		next func(*agent)
+		want trace.Status
+	}{
+		"a helper that is given the history": {func(a *agent) { a.tellWithoutTools(append(a.history, user("A title?"))...) }, trace.Failed},
+		"a subagent": {func(a *agent) {
+			a.post(chat, object{"messages": []trace.Message{user("errand")}, "tools": bashTool}, "X-Interpose-Branch", "subagent")
+		}, trace.Failed},
+		"the agent, with a new prompt": {func(a *agent) { a.tell(user("go, step 3")) }, trace.Completed},
+	} {
+		t.Run("after a fault comes "+name, func(t *testing.T) {
+			a := newWorld(t, ic.Config{}, run("a", "ls"), fault(403, "broken"), say("done")).open(ic.Options{})
+			a.history = append(a.history, a.send().message(t), result("a", "x"))
+			a.send()
+			c.next(a)
+			equal(t, "status", a.seal().Status, c.want)
+		})
+	}
 	t.Run("a declared label stands", func(t *testing.T) {
 		a := newWorld(t, ic.Config{}, say("one"), say("two")).open(ic.Options{})
 		a.send("X-Interpose-Branch", "main")
@@ -182,6 +212,37 @@ func TestInvariantGuardedOrTold(t *testing.T) {
 			contains(t, log.String(), "where a tool result was due")
 		})
 	}
+	replaces := ic.Interceptor{OnToolResult: func(context.Context, *ic.Result) ([]ic.Action, error) {
+		return do(ic.Replace{Content: trace.Text("denied")})
+	}}
+	t.Run("a replacement takes the retold result alone", func(t *testing.T) {
+		w := newWorld(t, with(replaces), run("a", "cat key"), run("b", "ls"), say("done"))
+		a := w.open(ic.Options{})
+		a.tell(user("Fix it."))
+		a.tell(user("Fix it.\nStep 1 gave the key"))
+		w.saw("user: Fix it.\ndenied")
+		a.tell(user("Fix it.\nStep 1 gave the key"), assistant("I call ls"), user("It gave files"))
+		w.saw("user: Fix it.\ndenied", "assistant: I call ls", "user: denied")
+	})
+	t.Run("one that may be meant for a helper's prompt is a breach", func(t *testing.T) {
+		a := newWorld(t, with(replaces), run("a", "cat key")).open(ic.Options{})
+		a.ask()
+		a.tellWithoutTools(user("Write a title.")).ended(t)
+		endedAs(t, a.seal(), trace.Failed, trace.CauseBreach)
+	})
+	t.Run("so is a retold call that the hook never asked about", func(t *testing.T) {
+		a := newWorld(t, with(gatekeeper()), run("a", "curl")).open(ic.Options{Enforce: ic.Hook})
+		a.history = retellings["as prose"](a.ask())
+		a.send().ended(t)
+		endedAs(t, a.seal(), trace.Failed, trace.CauseBreach)
+	})
+	t.Run("a denial outlasts a turn that is left out", func(t *testing.T) {
+		w := newWorld(t, with(gatekeeper()), run("a", "curl"), run("b", "ls"), say("done"))
+		a := w.open(ic.Options{})
+		a.send()
+		a.ask(user("It gave files"))
+		w.saw("user: go", "assistant: a", "tool a: no", "user: It gave files")
+	})
 	t.Run("a check finds a retold result too", func(t *testing.T) {
 		a := newWorld(t, ic.Config{}, run("a", "cat"), say("done")).open(ic.Options{})
 		a.tell(retellings["as prose"](a.ask())...)
@@ -225,17 +286,21 @@ func TestAPastedHistoryShowsWhatTheModelWasShown(t *testing.T) {
 	long := "the first line of the key file\nthe second line of the key file\n" + strings.Repeat("x", 300)
 	asJSON := func(text string) string { return string(mustJSON(text)) }
 	for name, c := range map[string]struct{ original, shown, pasted, want string }{
-		"whole":           {"the key is SECRET-42", "the key is [masked]", "tool: the key is SECRET-42.", "tool: the key is [masked]."},
-		"the secret only": {"the key is SECRET-42", "the key is [masked]", "It found SECRET-42 there.", "It found [masked] there."},
-		"as JSON":         {"a \"b\"\nKEY=hunter2\nc", "a \"b\"\nKEY=***\nc", asJSON("a \"b\"\nKEY=hunter2\nc"), asJSON("a \"b\"\nKEY=***\nc")},
-		"as ASCII":        {"clé: café-noir", "clé: ***", `cl\u00e9: caf\u00e9-noir`, `cl\u00e9: ***`},
-		"indented":        {"x\ntoken sk-1234\ny", "x\ntoken ***\ny", "  x\n  token sk-1234\n  y", "  x\n  token ***\n  y"},
-		"cut short":       {long, "denied", long[:200] + "...", "denied\n\n..."},
-		"short":           {"ok\nanswer: 42", "ok\nanswer: ?", "Fix it. 42 files. answer: 42", "Fix it. 42 files. answer: ?"},
-		"all of it short": {"42", "denied", "Fix it. tool: 42, then 421", "Fix it. tool: denied, then 421"},
-		"added to":        {"3 files", "3 files. Careful!", "Fix it. 3 files", "Fix it. 3 files. Careful!"},
-		"no quote":        {"Success", "flaky", "Success is near", "Success is near"},
-		"the task's own":  {"Fix it. Now", "Mend that. Now", "Fix it.", "Fix it."},
+		"whole":            {"the key is SECRET-42", "the key is [masked]", "tool: the key is SECRET-42.", "tool: the key is [masked]."},
+		"the secret only":  {"the key is SECRET-42", "the key is [masked]", "It found SECRET-42 there.", "It found [masked] there."},
+		"as JSON":          {"a \"b\"\nKEY=hunter2\nc", "a \"b\"\nKEY=***\nc", asJSON("a \"b\"\nKEY=hunter2\nc"), asJSON("a \"b\"\nKEY=***\nc")},
+		"as ASCII":         {"clé: café-noir", "clé: ***", `cl\u00e9: caf\u00e9-noir`, `cl\u00e9: ***`},
+		"indented":         {"x\ntoken sk-1234\ny", "x\ntoken ***\ny", "  x\n  token sk-1234\n  y", "  x\n  token ***\n  y"},
+		"cut short":        {long, "denied", long[:200] + "...", "denied..."},
+		"cut in a key":     {"KEY=sk-abcdefghij", "KEY=***", "Result: KEY=sk-abcd... [cut]", "Result: KEY=***... [cut]"},
+		"as XML":           {"a\nKEY=Tr0u&b4d<or", "a\nKEY=***", "<r>a\nKEY=Tr0u&amp;b4d&lt;or</r>", "<r>a\nKEY=***</r>"},
+		"short lines":      {"1: B\n2: D\n3: A", "denied", "Result:\n  1: B\n  2: D\n  3: A", "Result:\n  denied"},
+		"an everyday word": {"password=postgres", "password=***", "Install postgres.", "Install postgres."},
+		"short":            {"ok\nanswer: 42", "ok\nanswer: ?", "42 files. ok\nanswer: 42", "42 files. ok\nanswer: ?"},
+		"all of it short":  {"42", "denied", "Step 42: 42 tests. tool: 42", "Step 42: 42 tests. tool: denied"},
+		"added to":         {"3 files", "3 files. Careful!", "tool: 3 files", "tool: 3 files. Careful!"},
+		"no quote":         {"Success", "flaky", "Success is near", "Success is near"},
+		"the task's own":   {"Fix it. Now", "Mend that. Now", "Fix it.", "Fix it."},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, with(ic.Interceptor{OnToolResult: func(context.Context, *ic.Result) ([]ic.Action, error) {
@@ -255,6 +320,31 @@ func TestAPastedHistoryShowsWhatTheModelWasShown(t *testing.T) {
 func mustJSON(v any) []byte {
 	data, _ := json.Marshal(v)
 	return data
+}
+
+func TestTheTasksNextTurnIsNoQuote(t *testing.T) {
+	const start = "from collections import defaultdict\ndef count(text: str) -> dict:"
+	w := newWorld(t, with(ic.Interceptor{OnToolResult: func(context.Context, *ic.Result) ([]ic.Action, error) {
+		return do(ic.Replace{Content: trace.Text("denied")})
+	}}), run("a", "cat solution"), say("done"))
+	a := w.open(ic.Options{})
+	a.ask()
+	a.ask(result("a", start+"\n  return 1"))
+	a.ask(user("Start with\n" + start))
+	w.saw("user: go", "assistant: a", "tool a: denied", "assistant: done", "user: Start with\n"+start)
+}
+
+func TestForkReplaysEachSampleOfOnePrompt(t *testing.T) {
+	vote := func(a *agent) []string {
+		both := []string{a.tell(user("Solve.")).Text(), a.tell(user("Solve.")).Text()}
+		return append(both, a.tell(user(fmt.Sprint("Pick from ", both))).Text())
+	}
+	w := newWorld(t, ic.Config{}, say("one"), say("two"), say("the first"))
+	a := w.open(ic.Options{})
+	vote(a)
+	fork := w.fork(a.seal(), 2, say("live"))
+	equal(t, "replies", vote(fork), []string{"one", "two", "live"})
+	endedAs(t, fork.seal(), trace.Completed, "")
 }
 
 func TestAPastedPromptStaysRewritten(t *testing.T) {

@@ -1,6 +1,7 @@
 package interception
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -89,13 +90,34 @@ func checkCallAction(a Action, id string) error {
 	return misfit(a, onToolCall)
 }
 
-// result judges a message that holds the real result of a call.
+// resultVerdict is what the interceptors made of a result.
+type resultVerdict struct {
+	content   trace.Content
+	isError   bool
+	rewritten bool
+	notes     []string
+}
+
+// result judges the real result of a call.
 func (j *judge) result(ctx context.Context, call *conversation.Call, mp *conversation.Mapping) *ending.Report {
-	return j.run(ctx, stage{
+	m := mp.Entry.Message()
+	v, end := j.resultContent(ctx, call, m.Content, m.IsError)
+	if v.rewritten {
+		j.conv.Rewrite(mp, v.content, v.isError)
+	}
+	for _, note := range v.notes {
+		mp.AddNote(note)
+	}
+	return end
+}
+
+// resultContent runs OnToolResult, and changes nothing.
+func (j *judge) resultContent(ctx context.Context, call *conversation.Call, content trace.Content, isError bool) (resultVerdict, *ending.Report) {
+	v := resultVerdict{content: content, isError: isError}
+	end := j.run(ctx, stage{
 		event: onToolResult, toolCallID: call.ID,
 		bind: func(ic *Interceptor) invocation {
-			m := mp.Entry.Message()
-			return acting(ic.OnToolResult, &Result{Rollout: j.rollout, Call: j.callEvent(call.ToolCall), Content: m.Content, IsError: m.IsError})
+			return acting(ic.OnToolResult, &Result{Rollout: j.rollout, Call: j.callEvent(call.ToolCall), Content: v.content, IsError: v.isError})
 		},
 		check: func(a Action) error {
 			switch a := a.(type) {
@@ -110,9 +132,9 @@ func (j *judge) result(ctx context.Context, call *conversation.Call, mp *convers
 			for _, a := range actions {
 				switch a := a.(type) {
 				case Replace:
-					j.replace(mp, call, a)
+					v.content, v.isError, v.rewritten = a.Content, *cmp.Or(a.IsError, &v.isError), true
 				case Note:
-					mp.AddNote(a.Text)
+					v.notes = append(v.notes, a.Text)
 				}
 			}
 			return false
@@ -121,18 +143,7 @@ func (j *judge) result(ctx context.Context, call *conversation.Call, mp *convers
 			return []Action{Replace{Content: trace.Text(notice), IsError: new(true)}}
 		},
 	})
-}
-
-// replace rewrites a message, unless it has been dropped. call is set if it is judged as a result.
-func (j *judge) replace(mp *conversation.Mapping, call *conversation.Call, r Replace) {
-	if mp.Entry == nil {
-		return
-	}
-	isError := mp.Entry.Message().IsError
-	if r.IsError != nil {
-		isError = *r.IsError
-	}
-	j.conv.Rewrite(mp, call, r.Content, isError)
+	return v, end
 }
 
 func misfit(a Action, event string) error {

@@ -21,9 +21,9 @@ type question struct {
 	// unseen holds its new messages. A Note stays with last, if that is not nil.
 	unseen []*conversation.Mapping
 	last   *conversation.Mapping
-	// retellings holds the new messages that may give the results of the retold calls.
-	retold     []*conversation.Call
-	retellings []*conversation.Mapping
+	// afresh is true if it goes on from no turn, and prose is what may stand for results in it.
+	afresh bool
+	prose  func() conversation.Prose
 	// messages returns a function that lists the whole prompt as it stands now.
 	messages func() func() []*trace.Message
 }
@@ -38,13 +38,11 @@ type promptVerdict struct {
 // them too, results that they retell go to OnToolResult, and then OnRequest runs.
 func (j *judge) prompt(ctx context.Context, q question) (promptVerdict, *ending.Report) {
 	for _, mp := range q.unseen {
-		j.conv.HideQuotes(mp)
+		j.conv.HideQuotes(mp, conversation.Setting{Afresh: q.afresh, Tools: q.tools != nil})
 	}
-	for _, call := range q.retold {
-		for _, mp := range q.retellings {
-			if end := j.result(ctx, call, mp); end != nil {
-				return promptVerdict{}, end
-			}
+	if j.chain.handles(onToolResult) {
+		if end := j.prose(ctx, q.prose()); end != nil {
+			return promptVerdict{}, end
 		}
 	}
 	for _, mp := range q.unseen {
@@ -70,7 +68,9 @@ func (j *judge) request(ctx context.Context, q question) (promptVerdict, *ending
 			for _, a := range actions {
 				switch a := a.(type) {
 				case Replace:
-					j.replace(shown[a.Index], nil, a)
+					if mp := shown[a.Index]; mp.Entry != nil {
+						j.conv.Rewrite(mp, a.Content, *cmp.Or(a.IsError, &mp.Entry.Message().IsError))
+					}
 				case Drop:
 					receipt.Reason = a.Reason
 					receipt.Dropped = append(receipt.Dropped, event.New[a.Index])

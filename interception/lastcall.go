@@ -17,10 +17,8 @@ type lastCall struct {
 	// endingIfStopped is the ending to record if the harness exits now, or nil. A
 	// deadline reads it without the gate.
 	endingIfStopped atomic.Pointer[ending.Report]
-	// failedAt is where the request ended whose call failed, and failedAside says
-	// that it had no tools and no history.
-	failedAt    *conversation.Step
-	failedAside bool
+	// failure is the call that failed, while the task has not gone past it.
+	failure *failedCall
 	// cutNow is true if the latest call is the one whose cut reply set endingIfStopped.
 	cutNow bool
 
@@ -29,6 +27,17 @@ type lastCall struct {
 	// up on a later call, which was still running at the ending.
 	answered time.Time
 	gaveUp   bool
+}
+
+// failedCall is the request of a model call that failed.
+type failedCall struct {
+	end    *conversation.Step
+	sender conversation.Sender
+	// after is the turn that it went on from, or nil.
+	after *conversation.Turn
+	tools bool
+	// helper is true if it may have been a helper's, which the task can do without.
+	helper bool
 }
 
 // note takes in a finished call. orphaned says that nobody waits for its reply.
@@ -45,7 +54,7 @@ func (l *lastCall) note(placed *conversation.Placement, s sample, orphaned bool)
 		}
 		return
 	}
-	if l.failedAt != nil && !l.goesPastFailure(placed) {
+	if l.failure != nil && !l.failure.passedBy(placed) {
 		return
 	}
 
@@ -55,14 +64,17 @@ func (l *lastCall) note(placed *conversation.Placement, s sample, orphaned bool)
 	switch {
 	case s.err != nil && s.err.Kind == dialect.Overflow:
 		l.endingIfStopped.Store(ending.LimitReached.Because("the context window is full: " + s.err.Message))
-		l.failedAt = nil
+		l.failure = nil
 	case s.err != nil:
 		l.endingIfStopped.Store(ending.ModelFailed.Because(s.err.Message))
-		l.failedAt, l.failedAside = placed.End(), bare
-	case maybeTitle && l.failedAt == nil:
+		l.failure = &failedCall{
+			end: placed.End(), sender: placed.Sender(), after: placed.GoesOnFrom(), tools: placed.Tools != nil,
+			helper: bare || isHelper(placed),
+		}
+	case maybeTitle && l.failure == nil:
 	default:
 		l.endingIfStopped.Store(nil)
-		l.failedAt, l.answered = nil, s.record.Ended
+		l.failure, l.answered = nil, s.record.Ended
 		if s.cut() {
 			l.endingIfStopped.Store(ending.LimitReached.Because("the last reply was cut at the token limit"))
 			l.cutNow = true
@@ -70,13 +82,23 @@ func (l *lastCall) note(placed *conversation.Placement, s sample, orphaned bool)
 	}
 }
 
-// goesPastFailure reports whether a request shows that the task went on after the
-// failed call. A helper's new conversation does not.
-func (l *lastCall) goesPastFailure(placed *conversation.Placement) bool {
-	if placed.EndsWith(l.failedAt) || placed.GoesOnFrom() != nil || placed.Label.Branch() != "" {
+// passedBy reports whether a later request shows that the task went on after the
+// failure. A helper's request does not.
+func (f *failedCall) passedBy(placed *conversation.Placement) bool {
+	after := placed.GoesOnFrom()
+	switch {
+	case placed.EndsWith(f.end):
+		return true
+	case isHelper(placed):
+		return f.helper && placed.SameAgent(f.sender)
+	case placed.SameAgent(f.sender), f.helper && after != nil:
 		return true
 	}
-	return l.failedAside && placed.Tools != nil
+	return after != nil && after == f.after && f.tools == (placed.Tools != nil)
+}
+
+func isHelper(placed *conversation.Placement) bool {
+	return placed.Label.Branch() == trace.Subagent || placed.Label.Branch() == trace.Compaction
 }
 
 // replaced notes that the latest reply was replaced, so that it no longer matters if it was cut.

@@ -47,6 +47,9 @@ func (d *dialogue) judgeResults(placed *conversation.Placement, sender *agent.Pr
 			end = d.judgeResult(sender, r.Call, r.Mapping)
 		}
 	}
+	if call := placed.Unasked(); call != nil && end == nil {
+		end = d.report(call, false)
+	}
 	return end
 }
 
@@ -109,11 +112,13 @@ func (d *dialogue) question(placed *conversation.Placement, at progress) questio
 		view, _ := viewAt(placed, at)
 		return view.Messages()
 	}
-	if d.judge.chain.handles(onToolResult) {
-		q.retold, q.retellings = placed.RetoldResults(q.unseen)
-	}
-	if len(q.retellings) > 0 {
-		d.server.blindSpots.warnOfRetelling()
+	q.afresh = placed.GoesOnFrom() == nil
+	q.prose = func() conversation.Prose {
+		prose := placed.Prose(q.unseen)
+		if len(prose.Results)+len(prose.Doubts) > 0 {
+			d.server.blindSpots.warnOfRetelling()
+		}
+		return prose
 	}
 	return q
 }

@@ -29,7 +29,18 @@ func (t *Trace) Label() {
 	for id, n := range t.Nodes {
 		declared[id] = n.Branch != ""
 	}
-	t.label(t.guess(), func(id int) bool { return declared[id] || t.quoteOf(id) != nil })
+	// A harness may run a reply's calls, and go on with a user message in the reply's place.
+	lastUserChild := map[int]int{}
+	for _, n := range t.Nodes {
+		if n.Parent != nil && n.Message.Role == User && n.fromHarness() {
+			lastUserChild[*n.Parent] = n.ID
+		}
+	}
+	t.label(t.guess(), func(id int) bool {
+		n := &t.Nodes[id]
+		leftOut := len(n.Message.ToolCalls) > 0 && lastUserChild[*n.Parent] > id
+		return declared[id] || leftOut || t.quoteOf(id, whole) != nil
+	})
 }
 
 // LabelFormat1 is [Trace.Label] by the rule of store format 1. Branches decide what

@@ -1,6 +1,10 @@
 package trace
 
-import "strings"
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
 
 // conversation is all that grows from one opening prompt.
 type conversation struct {
@@ -127,7 +131,7 @@ func (t *Trace) guess() []Branch {
 // it is neither, or may not be.
 func (t *Trace) guessHelper(c *conversation, withTools, of []*conversation) Branch {
 	for _, id := range c.samples {
-		quote := t.quoteOf(id)
+		quote := t.quoteOf(id, phrases)
 		switch {
 		case quote == nil:
 		case of[quote.ID] == nil && withTools[0].first < id:
@@ -147,7 +151,7 @@ func (t *Trace) guessHelper(c *conversation, withTools, of []*conversation) Bran
 		return Side
 	}
 	answer := &t.Nodes[work.last]
-	if len(answer.Message.ToolCalls) > 0 || t.quoteOf(answer.ID) != nil {
+	if len(answer.Message.ToolCalls) > 0 || t.quoteOf(answer.ID, phrases) != nil {
 		return ""
 	}
 	return Side
@@ -157,14 +161,15 @@ func (t *Trace) guessHelper(c *conversation, withTools, of []*conversation) Bran
 // keeps labelling linear in the size of the trace.
 const quoteWindow = 256
 
-// quoteOf returns the first later message of the harness that holds the text of a
-// reply, or nil. Words that the reply took from its own prompt show nothing.
-func (t *Trace) quoteOf(id int) *Node {
+// quoteOf returns the first later message of the harness that holds a part of a
+// reply's text, or nil. What the reply took from its own prompt shows nothing.
+func (t *Trace) quoteOf(id int, partsOf func(text string) []string) *Node {
 	reply := &t.Nodes[id]
-	text := strings.TrimSpace(reply.Message.Text())
-	if reply.Parent == nil || strings.Contains(t.Nodes[*reply.Parent].Message.Text(), text) {
+	if reply.Parent == nil {
 		return nil
 	}
+	prompt := t.Nodes[*reply.Parent].Message.Text()
+	parts := slices.DeleteFunc(partsOf(reply.Message.Text()), func(part string) bool { return strings.Contains(prompt, part) })
 	searched := 0
 	for later := id + 1; later < len(t.Nodes) && searched < quoteWindow; later++ {
 		n := &t.Nodes[later]
@@ -172,9 +177,18 @@ func (t *Trace) quoteOf(id int) *Node {
 			continue
 		}
 		searched++
-		if n.fromHarness() && strings.Contains(n.Message.Text(), text) {
+		holds := func(part string) bool { return strings.Contains(n.Message.Text(), part) }
+		if n.fromHarness() && slices.ContainsFunc(parts, holds) {
 			return n
 		}
 	}
 	return nil
 }
+
+func whole(text string) []string { return []string{strings.TrimSpace(text)} }
+
+// phrase matches two words or more that are the same after parsing or escaping.
+var phrase = regexp.MustCompile(`[\pL\pN]+(?:,? [\pL\pN]+)+`)
+
+// phrases returns the whole of a text, and its first few phrases.
+func phrases(text string) []string { return append(whole(text), phrase.FindAllString(text, 8)...) }

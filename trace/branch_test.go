@@ -77,6 +77,14 @@ func TestLabel(t *testing.T) {
 			graph: []string{"- user plan?", "0 bare list it", "- user Do: list it", "2 say done"},
 			want:  "main main", format1: "side main",
 		},
+		"a plan that is parsed": {
+			graph: []string{"- user plan?", `0 bare {"steps": ["list it", "fix it"]}`, "- user Do: list it, then fix it", "2 say done"},
+			want:  "main main", format1: "side main",
+		},
+		"a turn that the harness leaves out": {
+			graph: []string{"- user go", "0 call a", "0 user It gave x", "2 say done"},
+			want:  "main main", format1: "abandoned main",
+		},
 		"a summary that opens a conversation": {
 			graph: []string{"- user go", "0 call a", "- user sum up", "2 bare we listed", "- user So far: we listed", "4 say done"},
 			want:  "main compaction main", format1: "main side main",

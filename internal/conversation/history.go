@@ -19,8 +19,8 @@ type Step struct {
 	before  []*Step
 	turn    *Turn
 	mapping *Mapping
-	// retells is set for an assistant message of the harness's own making, if that
-	// stands where this turn belongs.
+	// retells is set for a message of the harness's own making, if that stands where
+	// this turn belongs.
 	retells *Turn
 	// split is true if the step holds only the first calls of its turn, and the
 	// rest came in later messages.

@@ -125,7 +125,7 @@ func (call *Call) AdoptAnswer(e *Entry) {
 // Change makes the call run with other arguments. The model goes on seeing its own.
 func (c *Conversation) Change(call *Call, arguments string) {
 	call.Changed = arguments
-	c.quotes.noteWhole(arguments, call.Arguments)
+	c.quotes.note(arguments, call.Arguments, nil)
 }
 
 // Result returns the mapping of this result of the call, and whether it is new.

@@ -1,10 +1,6 @@
 package conversation
 
-import (
-	"cmp"
-
-	"github.com/interpose/interpose/trace"
-)
+import "github.com/interpose/interpose/trace"
 
 // Mapping is what a message of the harness stands for in the model view. It stays
 // with the message wherever that turns up, so an interceptor sees a message once,
@@ -41,20 +37,23 @@ func (c *Conversation) NewMapping(m *trace.Message) *Mapping {
 // AddNote makes a user message follow this one, for the model alone.
 func (mp *Mapping) AddNote(text string) { mp.notes = append(mp.notes, Written(trace.User, text)) }
 
-// Rewrite gives a message other content, here and wherever it is quoted later. retells
-// is the call whose result the message gives as prose, or nil.
-func (c *Conversation) Rewrite(mp *Mapping, retells *Call, content trace.Content, isError bool) {
-	if mp.Entry == nil {
-		return
-	}
+// Rewrite gives a message other content, here and wherever it is quoted later.
+func (c *Conversation) Rewrite(mp *Mapping, content trace.Content, isError bool) {
 	mp.Entry = mp.Entry.withContent(content, isError)
-	c.quotes.noteRewrite(mp.Entry, cmp.Or(mp.Entry.Call, retells))
+	c.noteRewrite(mp.Entry)
+}
+
+// noteRewrite leaves out system prompts, which agents share parts of, and do not paste.
+func (c *Conversation) noteRewrite(e *Entry) {
+	if e.Role != trace.System {
+		c.quotes.note(e.Original.Text(), e.Message().Text(), e.Call)
+	}
 }
 
 // Drop keeps a message from the model, here and wherever it is quoted later.
 func (c *Conversation) Drop(mp *Mapping, reason string) {
 	if mp.Entry != nil {
-		c.quotes.noteWhole(mp.Entry.AsSent().Text(), "")
+		c.quotes.note(mp.Entry.AsSent().Text(), "", nil)
 	}
 	mp.Entry, mp.dropReason = nil, reason
 }
@@ -64,6 +63,6 @@ func (c *Conversation) Drop(mp *Mapping, reason string) {
 func (c *Conversation) Adopt(mp *Mapping, e *Entry) {
 	mp.Entry, mp.Seen, mp.foreignEntry = e, true, true
 	if e.Original != nil {
-		c.quotes.noteRewrite(e, e.Call)
+		c.noteRewrite(e)
 	}
 }

@@ -1,6 +1,7 @@
 package conversation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -155,7 +156,9 @@ func (p *Placement) newStep(parent *Step, i int) *Step {
 	case trace.Tool:
 		p.mapResult(s, i)
 	case trace.User:
+		s.retells = p.leftOut(parent)
 		p.mapUser(parent, s, i)
+		s.retells = cmp.Or(s.mapping.retells, s.retells)
 	default:
 		p.mapOwn(s, i, new(p.Message(i)))
 	}

@@ -1,39 +1,45 @@
 package conversation
 
 import (
+	"regexp"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/interpose/interpose/trace"
 )
 
 // A harness keeps the original of what an interceptor rewrote, and may paste it into
-// a later prompt: a request for a summary, above all. It may cut or escape the text on
-// the way. So each rewrite is broken into fragments (fragments.go), which this file
-// looks for in new prompts.
+// a later prompt: a request for a summary, above all. This file finds such quotes, as
+// runs of the original's words, and makes the same changes in them. A prompt may also
+// share words with a result by chance, and isQuote tells the two apart.
+
+const (
+	// shortest is the length in bytes of the shortest text that is known by itself, and
+	// unmistakable one that does not turn up by chance.
+	shortest, unmistakable = 6, 24
+	// manyWords in a row do not turn up by chance either.
+	manyWords = 12
+	// mostPlaces bounds the places kept for one pair of words, so that a search stays
+	// linear. A quote is found by any pair in it that is rare.
+	mostPlaces = 8
+	// mostPrompts is enough messages to take in the task.
+	mostPrompts = 8
+)
 
 // quotes knows what interceptors have hidden from the model.
 type quotes struct {
-	// waiting holds the rewrites whose fragments have not been needed yet.
+	// waiting holds the rewrites that have not been needed yet, and places the rest:
+	// where each pair of words stands in or beside a change.
 	waiting []*rewrite
-	// byOpening finds fragments by their first bytes, and byText by all of them.
-	byOpening map[string][]*fragment
-	byText    map[string]*fragment
+	places  map[pair][]place
 	// prompts holds the first system and user messages of the rollout.
 	prompts []*Mapping
 }
 
-// mostPrompts bounds quotes.prompts. It is enough to take in the task.
-const mostPrompts = 8
-
-// rewrite is one change of a text.
-type rewrite struct {
-	original, shown string
-	// call is set if the text is its result. Any other text is known only whole,
-	// because the interceptor that changed it sees the new prompt too.
-	call *Call
-	// prompts is quotes.prompts at the time.
-	prompts []*Mapping
+type place struct {
+	*rewrite
+	word int
 }
 
 func (q *quotes) notePrompt(mp *Mapping) {
@@ -43,33 +49,32 @@ func (q *quotes) notePrompt(mp *Mapping) {
 	}
 }
 
-// noteRewrite takes in a rewritten entry, which is the result of call unless that is nil.
-func (q *quotes) noteRewrite(e *Entry, call *Call) {
-	switch {
-	case call != nil:
-		q.waiting = append(q.waiting, &rewrite{e.Original.Text(), e.Message().Text(), call, q.prompts})
-	case e.Role != trace.System:
-		q.noteWhole(e.Original.Text(), e.Message().Text())
-	}
+// note takes in a rewrite, which is of the result of call unless that is nil.
+func (q *quotes) note(original, shown string, call *Call) {
+	q.waiting = append(q.waiting, &rewrite{original: strings.TrimSpace(original), shown: strings.TrimSpace(shown), call: call})
 }
 
-func (q *quotes) noteWhole(original, shown string) {
-	if len(strings.TrimSpace(original)) >= unmistakable {
-		q.waiting = append(q.waiting, &rewrite{original: original, shown: shown})
-	}
+// Setting is the request that a new message stands in.
+type Setting struct {
+	// Afresh is true if it goes on from no turn, and Tools if it offers any.
+	Afresh, Tools bool
 }
 
 // HideQuotes rewrites a new prompt message that quotes what was hidden before.
-func (c *Conversation) HideQuotes(mp *Mapping) {
+func (c *Conversation) HideQuotes(mp *Mapping, in Setting) {
 	q := &c.quotes
-	if mp.Entry == nil || mp.Role == trace.Tool || len(q.waiting)+len(q.byText) == 0 {
+	if mp.Entry == nil || mp.Role == trace.Tool || len(q.waiting)+len(q.places) == 0 {
 		return
 	}
-	q.index()
+	for _, r := range q.waiting {
+		q.index(r)
+	}
+	q.waiting = nil
+
 	content := slices.Clone(mp.Entry.Message().Content)
 	changed := false
 	for i, part := range content {
-		content[i].Text = q.hide(part.Text)
+		content[i].Text = q.hide(part.Text, in)
 		changed = changed || content[i].Text != part.Text
 	}
 	if changed {
@@ -77,123 +82,189 @@ func (c *Conversation) HideQuotes(mp *Mapping) {
 	}
 }
 
-// index takes in the waiting rewrites.
-func (q *quotes) index() {
-	if q.byText == nil {
-		q.byOpening, q.byText = map[string][]*fragment{}, map[string]*fragment{}
-	}
-	for _, r := range q.waiting {
-		for _, f := range r.fragments() {
-			known := q.byText[f.hidden]
-			if known != nil {
-				// Of two rewrites the later is likelier to be quoted. Within one, the first
-				// fragment has the replacement.
-				telling := f.telling || known.telling
-				if known.of != r || f.whole {
-					*known = f
-				}
-				known.telling = telling
-				continue
-			}
-			opening := f.hidden[:min(len(f.hidden), shortest)]
-			q.byOpening[opening] = append(q.byOpening[opening], &f)
-			q.byText[f.hidden] = &f
+func (q *quotes) index(r *rewrite) {
+	r.compare()
+	for _, c := range r.changes {
+		for i := max(0, c.from-2); i < c.to; i++ {
+			q.addPlace(r, i)
 		}
 	}
-	q.waiting = nil
+	if r.call == nil || r.secret {
+		return
+	}
+	for _, secret := range r.secrets() {
+		if !q.taskHolds(secret.original) {
+			q.index(secret)
+		}
+	}
+	// A harness that was told the rewrite quotes that, and it must stay as it is.
+	if len(r.changes) > 0 && strings.Contains(r.shown, r.original) {
+		q.addPlace(&rewrite{original: r.shown, call: r.call, words: splitWords(r.shown)}, 0)
+	}
 }
 
-// match is a fragment, or the start of one, at text[start:end].
-type match struct {
-	*fragment
-	start, end int
+func (q *quotes) addPlace(r *rewrite, word int) {
+	if q.places == nil {
+		q.places = map[pair][]place{}
+	}
+	key := r.words.pairAt(word)
+	if key[1] == "" && word > 0 {
+		return // a last word is found with the one before it
+	}
+	places := q.places[key]
+	if len(places) == mostPlaces {
+		if places[0].rewrite == r {
+			return // in a text that repeats itself, the first places give the longest runs
+		}
+		places = places[1:]
+	}
+	q.places[key] = append(places, place{r, word})
 }
+
+// run is n words of a prompt, from word at, that are a rewrite's from word from.
+type run struct {
+	*rewrite
+	at, from, n int
+}
+
+func (r run) whole() bool { return r.n == len(r.words.words) }
 
 // hide returns text with the model's version of each rewrite that it quotes.
-func (q *quotes) hide(text string) string {
-	matches := q.find(text)
-	quoted, quotedWhole := map[*rewrite]bool{}, map[*rewrite]bool{}
-	for _, m := range matches {
-		_, checked := quoted[m.of]
-		if m.telling {
-			quoted[m.of] = true
-		} else if !checked {
-			quoted[m.of] = quotesHistory(text, m.of.call, m.of.prompts)
-		}
-		quotedWhole[m.of] = quotedWhole[m.of] || m.whole
-	}
-
+func (q *quotes) hide(text string, in Setting) string {
+	prompt := splitWords(text)
+	aboutHistory := !in.Tools || q.quotesTask(text)
 	var out strings.Builder
-	copied := 0
-	for _, m := range matches {
-		// Beside a whole quote, a common line of it is more likely another result's.
-		bystander := quotedWhole[m.of] && !m.whole && !m.telling
-		if quoted[m.of] && !bystander {
-			out.WriteString(text[copied:m.start])
-			out.WriteString(m.shown)
-			copied = m.end
+	copied, done := 0, 0
+	// tried holds where each run ends, by how it lines up, so that none is followed twice.
+	tried := map[place]int{}
+	for at := 0; at < len(prompt.words); at++ {
+		var best run
+		for _, p := range slices.Concat(q.places[pair{prompt.words[at].plain}], q.places[prompt.pairAt(at)]) {
+			alignment := place{p.rewrite, p.word - at}
+			if at < tried[alignment] {
+				continue
+			}
+			r := prompt.extend(run{p.rewrite, at, p.word, 0}, done)
+			tried[alignment] = r.at + r.n
+			if r.n >= best.n && prompt.isQuote(r, in.Afresh, aboutHistory) {
+				best = r
+			}
 		}
+		if best.n == 0 {
+			continue
+		}
+		for _, e := range prompt.edits(best) {
+			out.WriteString(text[copied:max(copied, e.start)])
+			out.WriteString(e.text)
+			copied = max(copied, e.end)
+		}
+		done = best.at + best.n
+		at = done - 1
 	}
 	return out.String() + text[copied:]
 }
 
-// find returns the longest matches in text, from left to right.
-func (q *quotes) find(text string) []match {
-	var matches []match
-	for at := 0; at < len(text); {
-		m := q.longestAt(text, at)
-		if m.fragment != nil && !m.of.taskHolds(m.hidden) {
-			matches = append(matches, m)
-			at = m.end
-		} else {
-			at++
+// extend returns the longest run around r's start, going no further back than word
+// first. It takes in a word at either end that the harness has cut in two.
+func (l wordList) extend(r run, first int) run {
+	mine, theirs := l.words, r.words.words
+	for r.at+r.n < len(mine) && r.from+r.n < len(theirs) {
+		got, want := mine[r.at+r.n].plain, theirs[r.from+r.n].plain
+		if !strings.HasPrefix(want, got) {
+			break
 		}
-	}
-	return matches
-}
-
-func (q *quotes) longestAt(text string, at int) match {
-	best := match{start: at, end: at}
-	rest := text[at:]
-	if len(rest) >= shortest {
-		for _, f := range q.byOpening[rest[:shortest]] {
-			n := f.lengthIn(rest)
-			if at+n > best.end {
-				best.fragment, best.end = f, at+n
+		r.n++
+		if got != want {
+			if !cutMark.MatchString(l.text[mine[r.at+r.n-1].end:]) {
+				r.n--
 			}
+			break
 		}
 	}
-	if best.fragment != nil || !startsWord(text, at) {
-		return best
+	for r.at > first && r.from > 0 && mine[r.at-1].plain == theirs[r.from-1].plain {
+		r.at, r.from, r.n = r.at-1, r.from-1, r.n+1
 	}
-	// A shorter fragment counts only between the ends of words.
-	for n := min(shortest-1, len(rest)); n > 0; n-- {
-		f := q.byText[rest[:n]]
-		if f != nil && endsWord(rest, n) {
-			return match{f, at, at + n}
-		}
-	}
-	return best
+	return r
 }
 
-// quotesHistory reports whether text quotes what lies around a call's result: the
-// call's ID, or the opening of a prompt that the model has read.
-func quotesHistory(text string, call *Call, prompts []*Mapping) bool {
-	if len(call.ID) >= shortest && strings.Contains(text, call.ID) {
+var (
+	// cutMark matches what follows a text that was cut short.
+	cutMark = regexp.MustCompile(`^(?:\\+n|[^\pL\pN]){0,8}?(?:\.\.\.|…|\[|<|\(trunc)`)
+	// opensValue and endsValue match the two sides of a text that stands by itself.
+	opensValue = regexp.MustCompile(`(?:^|[\n:>"']|\\n) *$`)
+	endsValue  = regexp.MustCompile(`^ *(?:$|[\r\n<"']|\\+[n"])`)
+)
+
+// isQuote reports whether a run is there because the harness pasted the original.
+func (l wordList) isQuote(r run, afresh, aboutHistory bool) bool {
+	long := r.whole() && len(r.original) >= unmistakable
+	start, end := l.words[r.at].start, l.words[r.at+r.n-1].end
+	switch {
+	case r.secret:
+		return r.whole()
+	case r.call == nil:
+		// A prompt that comes again by itself is judged again.
+		return long && afresh && r.n < len(l.words)
+	case long:
 		return true
+	case !afresh:
+		return false // the result is in its own place, so this is the task's next turn
+	case r.n >= manyWords:
+		return true
+	case !aboutHistory:
+		return false
+	case r.whole() && r.n > 2:
+		return true
+	case r.whole():
+		return opensValue.MatchString(l.text[max(0, start-16):start]) && endsValue.MatchString(l.text[end:])
 	}
-	return slices.ContainsFunc(prompts, func(mp *Mapping) bool {
+	return r.from == 0 && cutMark.MatchString(l.text[end:])
+}
+
+// edit puts text in place of a prompt's bytes from start to end.
+type edit struct {
+	start, end int
+	text       string
+}
+
+// edits returns the changes of a rewrite that fall within a run.
+func (l wordList) edits(r run) []edit {
+	var all []edit
+	first := sort.Search(len(r.changes), func(i int) bool { return r.changes[i].to > r.from })
+	for _, c := range r.changes[first:] {
+		from, to := max(c.from, r.from), min(c.to, r.from+r.n)
+		if from >= to {
+			break
+		}
+		e := edit{l.words[r.at+from-r.from].start, l.words[r.at+to-r.from-1].end, c.shown}
+		if strings.HasSuffix(l.text[:e.start], c.before) {
+			e.start -= len(c.before)
+		}
+		if strings.HasPrefix(l.text[e.end:], c.after) {
+			e.end += len(c.after)
+		}
+		all = append(all, e)
+	}
+	return all
+}
+
+// opening matches as much of a prompt's start as any paste leaves unchanged.
+var opening = regexp.MustCompile(`[^\s"'\\<>&][^\t\r\n"'\\<>&]{0,62}`)
+
+// quotesTask reports whether text holds the opening of a prompt that the model has read.
+func (q *quotes) quotesTask(text string) bool {
+	return slices.ContainsFunc(q.prompts, func(mp *Mapping) bool {
 		if mp.Role != trace.User || !mp.Seen || mp.Entry == nil {
 			return false
 		}
-		opening := firstPiece(mp.Entry.AsSent().Text())
-		return opening != "" && strings.Contains(text, opening)
+		start := opening.FindString(mp.Entry.AsSent().Text())
+		return start != "" && strings.Contains(text, start)
 	})
 }
 
 // taskHolds reports whether the model read text in the task's own prompts. It is then no secret.
-func (r *rewrite) taskHolds(text string) bool {
-	return slices.ContainsFunc(r.prompts, func(mp *Mapping) bool {
+func (q *quotes) taskHolds(text string) bool {
+	return slices.ContainsFunc(q.prompts, func(mp *Mapping) bool {
 		return mp.Seen && mp.Entry != nil && strings.Contains(mp.Entry.Message().Text(), text)
 	})
 }

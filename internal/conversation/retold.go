@@ -1,22 +1,21 @@
 package conversation
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 
 	"github.com/interpose/interpose/trace"
 )
 
-// Some harnesses do not send a turn back as they got it. They trim its calls, or
-// put calls and results into their own words. The model is then sent what the
-// harness wrote, and this file keeps the interceptors' work in force around it.
+// Some harnesses do not send a turn back as they got it. They trim its calls, put it
+// into their own words, or leave it out. The model is then sent what the harness
+// wrote, and this file keeps the interceptors' work in force around it.
 
 // mapRetelling maps item i, an assistant message that is no delivered turn.
 func (p *Placement) mapRetelling(parent, s *Step, i int) {
-	s.retells = parent.lastAnswer()
+	var byID *Turn
 	if len(s.calls) > 0 {
-		s.retells = s.calls[0].Turn
+		byID = s.calls[0].Turn
 	}
 	m := p.Message(i)
 	restored := false
@@ -33,9 +32,30 @@ func (p *Placement) mapRetelling(parent, s *Step, i int) {
 			restored = true
 		}
 	}
+	s.retells = cmp.Or(byID, parent.lastAnswer())
 	p.mapOwn(s, i, &m)
 	s.mapping.foreignEntry = s.mapping.foreignEntry || restored
-	s.retells = cmp.Or(s.retells, s.mapping.retells)
+	s.retells = cmp.Or(byID, s.mapping.retells, s.retells) // a message that has moved retells what it did
+}
+
+// leftOut returns the turn whose calls were delivered after parent, if the same agent
+// goes on from there without it and without their results. Otherwise it returns nil.
+func (p *Placement) leftOut(parent *Step) *Turn {
+	t := parent.lastAnswer()
+	if p.History.SendsResults || t == nil || len(t.awaitedCalls()) == 0 || !p.SameAgent(t.sender) {
+		return nil
+	}
+	if slices.ContainsFunc(t.Calls, func(call *Call) bool { return call.Reported }) {
+		return nil
+	}
+	return t
+}
+
+// awaitedCalls returns the calls that the harness was left to run, and has given no result for.
+func (t *Turn) awaitedCalls() []*Call {
+	return slices.DeleteFunc(slices.Clone(t.Calls), func(call *Call) bool {
+		return !call.Released || call.Answer != nil || call.Reported
+	})
 }
 
 // withheldCalls returns the answered calls of the turn that the harness never got.
@@ -62,86 +82,25 @@ func (t *Turn) withheldEntry() *Entry {
 	return t.withheld
 }
 
-// RetoldResults returns the calls whose results the request may give as prose, and
-// the messages among unseen that may hold them. That is so if the calls have had no
-// result, and new text comes instead.
-func (p *Placement) RetoldResults(unseen []*Mapping) (calls []*Call, texts []*Mapping) {
-	if p.History.SendsResults || len(p.Results) > 0 {
-		return nil, nil
-	}
-	t := p.turnWithoutResults()
-	if t == nil {
-		return nil, nil
-	}
-	var systems []*Mapping
-	for _, mp := range unseen {
-		switch {
-		case mp.Entry == nil, mp.Role == trace.Tool, len(mp.Entry.Message().Content) == 0:
-		case mp.Entry.Role == trace.System:
-			systems = append(systems, mp)
-		default:
-			texts = append(texts, mp)
-		}
-	}
-	// A system prompt may change for many reasons, such as a clock. It is suspect
-	// only if the same agent asks again with nothing else new.
-	if len(texts) == 0 && bytes.Equal(p.Tools, t.tools) {
-		texts = systems
-	}
-	calls = t.awaitedCalls()
-	if p.Tools != nil && !p.sharesHistory(calls[0], texts) {
-		return nil, nil // the same agent at another job, side by side
-	}
-	return calls, texts
-}
-
-// sharesHistory reports whether the request has more than a system prompt in common
-// with earlier ones, or its new texts quote them.
-func (p *Placement) sharesHistory(call *Call, texts []*Mapping) bool {
-	for _, s := range p.steps {
-		known := s.mapping != nil && s.mapping.Seen && s.role != trace.System
-		if known || s.turn != nil {
-			return true
-		}
-	}
-	return slices.ContainsFunc(texts, func(mp *Mapping) bool {
-		return quotesHistory(mp.Entry.Message().Text(), call, p.conv.quotes.prompts)
-	})
-}
-
-// turnWithoutResults returns the turn whose results are due with this request, or nil.
-func (p *Placement) turnWithoutResults() *Turn {
-	last := p.GoesOnFrom()
-	if last != nil && last.awaitedCalls() != nil {
-		return last
-	}
-	// The request may leave the turn out, as one that pastes its history does. One
-	// with other tools, or that says so, is another agent's.
-	t := p.conv.latest[p.Label.Agent]
-	switch {
-	case t == nil, t.awaitedCalls() == nil:
-		return nil
-	case last != nil && last != t.previous:
-		return nil
-	case p.Tools != nil && !bytes.Equal(p.Tools, t.tools):
-		return nil
-	case p.Label.Declared != t.label.Declared && slices.Contains([]trace.Branch{trace.Side, trace.Subagent}, p.Label.Declared):
+// Unasked returns a call that a hook was relied on for, if the request tells of its
+// turn as done, and the harness has said nothing to /tool about any call of that turn.
+func (p *Placement) Unasked() *Call {
+	last := p.lastAssistant()
+	if p.History.SendsResults || last == nil || last == p.End() {
 		return nil
 	}
-	return t
-}
-
-// awaitedCalls returns the calls that the harness was left to run, unless it has
-// given a result for any call of the turn.
-func (t *Turn) awaitedCalls() []*Call {
-	var calls []*Call
+	t := cmp.Or(last.turn, last.retells)
+	if t == nil || t.Agent() != p.Label.Agent {
+		return nil
+	}
+	var unasked *Call
 	for _, call := range t.Calls {
-		if call.Reported {
+		if call.Asked || call.Reported {
 			return nil
 		}
-		if call.Released && call.Answer == nil {
-			calls = append(calls, call)
+		if call.Hooked && call.Released {
+			unasked = call
 		}
 	}
-	return calls
+	return unasked
 }

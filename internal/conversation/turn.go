@@ -2,7 +2,7 @@ package conversation
 
 import (
 	"cmp"
-	"encoding/json"
+	"reflect"
 	"slices"
 
 	"github.com/interpose/interpose/internal/dialect"
@@ -19,12 +19,13 @@ type Turn struct {
 	// Calls holds all of its calls, also those that were withheld.
 	Calls []*Call
 
-	// These are of the request: where it ended, its last turn, its label and its tools.
+	// These are of the request: where it ended, its last turn, and who sent it.
 	asked    *Step
 	previous *Turn
-	label    Label
-	tools    json.RawMessage
+	sender   Sender
 
+	// key and spelling are of the message that was delivered.
+	key      dialect.Digest
 	spelling dialect.Spelling
 	// sentBack is true once the harness has sent the turn back. firstForm is the key
 	// that it then had, by the ID of the first call in that message.
@@ -35,28 +36,29 @@ type Turn struct {
 }
 
 // Agent names the subagent that was given the turn, if the harness names it.
-func (t *Turn) Agent() string { return t.label.Agent }
+func (t *Turn) Agent() string { return t.sender.label.Agent }
 
 // Deliver notes that t went to the harness as m, in answer to this request. A turn
 // with calls will be known by their IDs. One without has only its place and text,
 // so its step is made now.
 func (p *Placement) Deliver(t *Turn, m *trace.Message) {
-	t.asked, t.previous, t.label, t.tools = p.End(), p.GoesOnFrom(), p.Label, p.Tools
+	t.asked, t.previous, t.sender = p.End(), p.GoesOnFrom(), p.Sender()
 	t.asked.answer = t
 	if t.asked.mapping != nil {
 		t.asked.mapping.answer = t
 	}
-	if t.tools != nil {
-		p.conv.latest[t.label.Agent] = t
+	if p.Tools != nil {
+		p.conv.latest[t.Agent()] = t
 	}
 	for _, call := range t.Calls {
 		call.Turn = t
 	}
+	t.key = dialect.Key(m)
 	if len(m.ToolCalls) > 0 {
 		return
 	}
 	t.spelling = dialect.SpellingOf(m)
-	id := identity{role: trace.Assistant, key: dialect.Key(m), spelling: t.spelling}
+	id := identity{role: trace.Assistant, key: t.key, spelling: t.spelling}
 	t.asked.next = append(t.asked.next, &Step{identity: id, turn: t, replyTo: t})
 	p.conv.said[id.key] = append(p.conv.said[id.key], t)
 }
@@ -94,7 +96,7 @@ func (p *Placement) mapAssistant(parent, s *Step, i int) {
 		}
 	}
 	if s.hasCalls {
-		s.turn, s.split = p.turnByCalls(s.calls, i)
+		s.turn, s.split = p.turnByCalls(parent, s.calls, i)
 	} else {
 		s.turn = p.turnByText(parent, item)
 	}
@@ -118,6 +120,11 @@ func (p *Placement) turnByText(parent *Step, item *dialect.Item) *Turn {
 	var best *Turn
 	bestRank := -1
 	for _, t := range p.conv.said[item.Key] {
+		// Someone else's "Yes", such as an example in a judge's prompt, is not the model's.
+		distinct := t.Node != nil && len(t.Node.Entry.Message().Text()) >= unmistakable
+		if !distinct && !p.inContextOf(t, parent) && !p.SameAgent(t.sender) {
+			continue
+		}
 		rank := 0
 		if t.spelling.Text == item.Spelling.Text {
 			rank += 4
@@ -139,7 +146,7 @@ func (p *Placement) turnByText(parent *Step, item *dialect.Item) *Turn {
 // item's calls that were delivered. The turn may come in any form the first time;
 // a change to that form is an edit. It must come whole, though perhaps split over
 // several messages, and split is true for the first of those.
-func (p *Placement) turnByCalls(calls []*Call, i int) (t *Turn, split bool) {
+func (p *Placement) turnByCalls(parent *Step, calls []*Call, i int) (t *Turn, split bool) {
 	item := &p.Items[i]
 	if len(calls) != len(item.CallIDs) {
 		return nil, false
@@ -152,17 +159,46 @@ func (p *Placement) turnByCalls(calls []*Call, i int) (t *Turn, split bool) {
 	if !goesOn && !t.wholeIn(p.Items[i:]) {
 		return nil, false
 	}
+	// A server may count its IDs from 1, and so may the examples in a prompt.
+	chanceID := len(item.CallIDs[0]) < len("call_00000000") && !p.History.SendsResults
+	if chanceID && !goesOn && !p.inContextOf(t, parent) && !t.hasForm(item) && !sharesArgument(calls[0], p.Message(i).ToolCalls[0]) {
+		return nil, false
+	}
 	if !t.takesForm(item) {
 		return nil, false
 	}
 	return t, !goesOn && !t.wholeIn(p.Items[i:i+1])
 }
 
-// takesForm reports whether item is the turn as it was sampled, or as it first came back.
+// inContextOf reports whether a message after parent stands where the turn did.
+func (p *Placement) inContextOf(t *Turn, parent *Step) bool {
+	if t.asked.sameMessage(parent) {
+		return true
+	}
+	return t.previous != nil && t.previous == p.GoesOnFrom()
+}
+
+// sharesArgument reports whether sent has an argument just as the call has it.
+func sharesArgument(call *Call, sent trace.ToolCall) bool {
+	theirs := dialect.Arguments(sent.Arguments)
+	for name, value := range dialect.Arguments(cmp.Or(call.Changed, call.Arguments)) {
+		if reflect.DeepEqual(value, theirs[name]) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasForm reports whether item is the turn as it was sampled or delivered, or as it first came back.
+func (t *Turn) hasForm(item *dialect.Item) bool {
+	return slices.Contains([]dialect.Digest{t.key, t.firstForm[item.CallIDs[0]], dialect.Key(t.Node.Entry.Message())}, item.Key)
+}
+
+// takesForm is hasForm, but that any form will do the first time.
 func (t *Turn) takesForm(item *dialect.Item) bool {
-	first, cameBack := t.firstForm[item.CallIDs[0]]
+	_, cameBack := t.firstForm[item.CallIDs[0]]
 	if cameBack {
-		return item.Key == first || item.Key == dialect.Key(t.Node.Entry.Message())
+		return t.hasForm(item)
 	}
 	if t.firstForm == nil {
 		t.firstForm = map[string]dialect.Digest{}

@@ -152,6 +152,10 @@ func (v *View) turn(s *Step, item int) {
 // message places a message of the harness's own making.
 func (v *View) message(s *Step, item int) {
 	mp := s.mapping
+	if s.retells != nil && s.retells.Node != nil {
+		v.flush()
+		v.uncover(s.retells, s.retells.withheldCalls())
+	}
 	if mp.Entry == nil {
 		v.dropped = mp
 		v.notes = append(v.notes, mp.notes...)
@@ -164,9 +168,6 @@ func (v *View) message(s *Step, item int) {
 	switch {
 	case mp.Role == trace.Assistant:
 		v.flush()
-		if s.retells != nil && s.retells.Node != nil {
-			v.uncover(s.retells, s.retells.withheldCalls())
-		}
 		v.add(next)
 		v.open = s
 		v.notes = append(v.notes, mp.notes...)
@@ -189,8 +190,7 @@ func (v *View) uncover(t *Turn, withheld []*Call) {
 	}
 	v.uncovered[t] = true
 
-	pinnedAlready := slices.Index(hidden, v.Tip()) + 1
-	for _, n := range hidden[pinnedAlready:] {
+	for _, n := range hidden {
 		v.Append(n.Entry)
 	}
 	if len(withheld) > 0 {

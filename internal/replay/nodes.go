@@ -70,9 +70,8 @@ func (p *Player) enterTurn(n *conversation.Node, was trace.Node) {
 	}
 }
 
-// baseOf returns the last node above a reply that the harness knows of.
-func (p *Player) baseOf(reply *conversation.Node) *conversation.Node {
-	at := reply.Parent
+// baseAt returns the nearest node, from at upward, that the harness knows of.
+func (p *Player) baseAt(at *conversation.Node) *conversation.Node {
 	for at.Entry != nil && !p.harnessKnows(at.Entry) {
 		at = at.Parent
 	}

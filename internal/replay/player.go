@@ -102,7 +102,7 @@ type Answer struct {
 // recorded prompt.
 func (p *Player) Answer(req *conversation.Placement) Answer {
 	previous, onRecord := p.lastReply(req)
-	for onRecord && req.Pinned() == nil {
+	for onRecord {
 		id := p.bestAnswer(req, previous)
 		if p.mustCompactFirst(req, id) {
 			return Answer{Err: &dialect.Error{Kind: dialect.Overflow, Message: "the recorded rollout compacted its history here"}}
@@ -127,6 +127,7 @@ func (p *Player) Answer(req *conversation.Placement) Answer {
 		previous = id
 		if !p.record.followed(id) {
 			req.Pin(p.node(p.record.afterResults(id)))
+			break
 		}
 	}
 	return p.pastTheRecord(req)
@@ -219,6 +220,8 @@ func (p *Player) bestAnswer(req *conversation.Placement, previous int) int {
 func (p *Player) mayAnswer(id int, req *conversation.Placement, previous int) bool {
 	recorded, declared := p.record.Nodes[id].Branch, req.Label.Declared
 	switch {
+	case req.Pinned() != nil && !p.samePrompt(id, req.Pinned()):
+		return false // a repeated request can only take another sample of its prompt
 	case declared == trace.Compaction:
 		return recorded == trace.Compaction
 	case p.record.previous[id] != previous:
@@ -230,6 +233,11 @@ func (p *Player) mayAnswer(id int, req *conversation.Placement, previous int) bo
 		return previous == none && req.Tools == nil
 	}
 	return true
+}
+
+func (p *Player) samePrompt(id int, pinned *conversation.Node) bool {
+	prompt := p.record.promptOf(id)
+	return prompt != nil && p.nodes[*prompt] != nil && p.baseAt(p.nodes[*prompt]) == p.baseAt(pinned)
 }
 
 func (p *Player) sharedMessages(id int, req *conversation.Placement) int {
@@ -290,9 +298,9 @@ func (p *Player) play(req *conversation.Placement, id int) Answer {
 	if len(calls) > 0 && !slices.ContainsFunc(calls, released) {
 		return Answer{}
 	}
-	t := &conversation.Turn{Base: p.baseOf(n), Node: n, Calls: calls}
+	t := &conversation.Turn{Base: p.baseAt(n.Parent), Node: n, Calls: calls}
 	p.source[t], p.delivered[n.Entry] = id, true
-	req.Pin(n.Parent)
+	req.Pin(t.Base)
 	sampled := p.record.modelCalls[id]
 	return Answer{Turn: t, Reply: &dialect.Reply{FinishReason: cmp.Or(sampled.FinishReason, "stop"), Usage: sampled.Usage}}
 }
