@@ -14,7 +14,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -204,6 +203,12 @@ func Retryable(end trace.Ending) bool { return ending.Retryable(end) }
 // is cancelled or the loop breaks, what is running is interrupted and waited for,
 // and the jobs that never began yield nothing.
 func (r *Runner) RunAll(ctx context.Context, jobs []Job) iter.Seq[Result] {
+	return r.RunEach(ctx, slices.Values(jobs))
+}
+
+// RunEach is [Runner.RunAll] for more jobs than are worth holding. It asks for
+// the next only when it has started the last, and does so on a goroutine of its own.
+func (r *Runner) RunEach(ctx context.Context, jobs iter.Seq[Job]) iter.Seq[Result] {
 	return func(yield func(Result) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		results := make(chan Result)
@@ -212,30 +217,35 @@ func (r *Runner) RunAll(ctx context.Context, jobs []Job) iter.Seq[Result] {
 			for range results {
 			}
 		}()
-		var started atomic.Int64
-		var workers sync.WaitGroup
-		for range min(r.cfg.Concurrency, len(jobs)) {
-			workers.Go(func() {
-				for ctx.Err() == nil {
-					i := int(started.Add(1)) - 1
-					if i >= len(jobs) {
-						return
-					}
-					summary, err := r.Run(ctx, jobs[i])
-					if err == nil || !errors.Is(err, ctx.Err()) {
-						results <- Result{i, summary, err}
-					}
-				}
-			})
-		}
-		go func() {
-			workers.Wait()
-			close(results)
-		}()
+		go r.startEach(ctx, jobs, results)
 		for result := range results {
 			if !yield(result) {
 				return
 			}
 		}
 	}
+}
+
+// startEach runs the jobs, as many at once as the Runner may, and closes results after the last.
+func (r *Runner) startEach(ctx context.Context, jobs iter.Seq[Job], results chan<- Result) {
+	var running sync.WaitGroup
+	room := make(chan struct{}, r.cfg.Concurrency)
+	started := 0
+	for job := range jobs {
+		room <- struct{}{}
+		if ctx.Err() != nil {
+			break
+		}
+		index := started
+		started++
+		running.Go(func() {
+			defer func() { <-room }()
+			summary, err := r.Run(ctx, job)
+			if err == nil || !errors.Is(err, ctx.Err()) {
+				results <- Result{index, summary, err}
+			}
+		})
+	}
+	running.Wait()
+	close(results)
 }

@@ -20,10 +20,10 @@ func ParseTask(data []byte) (*Task, error) {
 	return &Task{spec}, nil
 }
 
-// LoadTasks reads JSON Lines, a JSON array, Parquet, or a folder that is or holds
-// Harbor tasks. The prompt is in the field promptField, or in "prompt" if that is
-// empty. A task with no ID gets its position, from 1. Errors name the file, the
-// line and the field.
+// LoadTasks reads a file, a folder or a glob, in any format of docs/tasks.md. The
+// prompt is in the field promptField, which may be a dotted path, or in "prompt"
+// if that is empty. A task with no ID gets its position, from 1, and the second
+// with the ID "a" gets "a#2". Errors name the file, the line and the field.
 func LoadTasks(path, promptField string) ([]*Task, error) {
 	specs, err := tasks.Load(path, promptField)
 	if err != nil {

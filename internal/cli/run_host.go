@@ -12,8 +12,8 @@ import (
 	"github.com/interpose/interpose/internal/run"
 )
 
-// maxRollouts keeps a slip of the finger from filling the memory with jobs.
-const maxRollouts = 2_000_000
+// maxRollouts keeps a slip of the finger from starting a run that would never end.
+const maxRollouts = 100_000_000
 
 // hostFlags are the flags of every command that runs agents.
 type hostFlags struct {
@@ -37,7 +37,9 @@ func (f *hostFlags) execute(cmd *cobra.Command, spec run.Spec, rep *report) (err
 
 	spec.Harness, spec.Enforce = f.runner.name, f.server.enforce
 	spec.StopAfter = cmp.Or(spec.StopAfter, new(defaultStopAfter))
-	plan, err := host.Plan(spec)
+	rep.tally = newTally(cmp.Or(spec.N, 1), rep.passReward)
+	spec.OnEarlier = rep.tally.add
+	plan, err := host.Plan(cmd.Context(), spec)
 	if err != nil {
 		return err
 	}

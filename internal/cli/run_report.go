@@ -44,8 +44,9 @@ func (r *report) follow(cmd *cobra.Command, plan *run.Plan) error {
 	if r.resumable {
 		r.run = plan.Name
 	}
-	for _, result := range plan.Finished {
-		r.tally.add(result.Summary)
+	log := logger(cmd)
+	for _, warning := range plan.Warnings {
+		log.Warn().Msg(oneLine(warning, 2000))
 	}
 	started, before := time.Now(), r.tally
 	var mu sync.Mutex // guards the tally
@@ -56,7 +57,7 @@ func (r *report) follow(cmd *cobra.Command, plan *run.Plan) error {
 	})
 	stopped := plan.Run(cmd.Context(), func(result run.Result) error {
 		mu.Lock()
-		r.tally.add(result.Summary)
+		r.tally.add(result)
 		mu.Unlock()
 		r.last = result
 		return r.line(result.Summary)

@@ -23,7 +23,10 @@ var unstoredFlags = []string{"config", "db", "log-level", "log-json", "json", "r
 var pathFlags = []string{"workspace", "mount", "hide", "interceptor", "scorer", "harness-bin", "mcp-config", "model-script", "container-engine"}
 
 // specFlags only fill in a [run.Spec]. They are not restored, since a Spec inherits by itself.
-var specFlags = []string{"rollouts", "prompt-field", "stop-after", "sampling", "max-turns", "max-tokens-total", "timeout"}
+var specFlags = []string{
+	"rollouts", "stop-after", "sampling", "max-turns", "max-tokens-total", "timeout",
+	"prompt-field", "prompt-template", "id-field", "system", "setup", "check", "only", "skip", "limit", "skip-unsupported",
+}
 
 // recordFlags returns the flags that cmd was given, on the command line or in the settings file, as a run stores them.
 func recordFlags(cmd *cobra.Command) run.Record {
@@ -57,7 +60,7 @@ func exists(path string) bool {
 
 func mayBeSecret(flag, value string) bool {
 	switch flag {
-	case "prompt", "system", "check", "sampling": // the trace holds them
+	case "prompt", "prompt-template", "system", "setup", "check", "sampling": // the trace holds them
 		return false
 	case "harness-env":
 		return strings.Contains(value, "=")

@@ -8,27 +8,33 @@ import (
 	"strings"
 	"time"
 
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/transcript"
 	"github.com/interpose/interpose/trace"
 )
 
-// tally sums up rollouts. The zero value is empty.
+// tally sums up rollouts. Its size does not grow with their number.
 type tally struct {
 	count, rewarded, faults, tokens int
 	rewardSum                       float64
 	statuses                        map[trace.Status]int
 	causes                          map[trace.Cause]int
 	interventions                   map[string]int
-	rewards                         map[string][]float64 // by group
-	scored                          map[string]bool      // by the score's name
+	scored                          map[string]bool // by the score's name
+	passes                          passTally
 }
 
-func (t *tally) add(s trace.Summary) {
-	if t.count == 0 {
-		t.statuses, t.causes = map[trace.Status]int{}, map[trace.Cause]int{}
-		t.interventions, t.rewards = map[string]int{}, map[string][]float64{}
-		t.scored = map[string]bool{}
+// newTally returns one for a run with n rollouts of each task.
+func newTally(n int, passReward float64) tally {
+	return tally{
+		statuses: map[trace.Status]int{}, causes: map[trace.Cause]int{}, interventions: map[string]int{}, scored: map[string]bool{},
+		passes: passTally{n: n, passReward: passReward, open: map[int]attempts{}, finished: map[attempts]int{}},
 	}
+}
+
+func (t *tally) add(result run.Result) {
+	s := result.Summary
+	t.passes.add(result.Index, s.Reward)
 	for name := range s.Scores {
 		t.scored[name] = true
 	}
@@ -47,7 +53,6 @@ func (t *tally) add(s trace.Summary) {
 	if s.Reward != nil {
 		t.rewarded++
 		t.rewardSum += *s.Reward
-		t.rewards[s.Group] = append(t.rewards[s.Group], *s.Reward)
 	}
 }
 
@@ -56,48 +61,6 @@ func (t *tally) meanReward() string {
 		return "none"
 	}
 	return fmt.Sprintf("%.3f", t.rewardSum/float64(t.rewarded))
-}
-
-// passAt estimates the chance that one of k rollouts of a task passes, without
-// bias: 1 - C(n-c, k)/C(n, k) for c passes among n, averaged over the groups that
-// have k rewards or more. A rollout with no reward is neither a pass nor a miss.
-func (t *tally) passAt(k int, passReward float64) (chance float64, groups int) {
-	for _, rewards := range t.rewards {
-		n, misses := len(rewards), 0
-		if n < k {
-			continue
-		}
-		for _, reward := range rewards {
-			if reward < passReward {
-				misses++
-			}
-		}
-		allMiss := 1.0
-		for i := range k {
-			allMiss *= float64(max(misses-i, 0)) / float64(n-i)
-		}
-		chance += 1 - allMiss
-		groups++
-	}
-	return chance / float64(max(groups, 1)), groups
-}
-
-// passes lists pass@k for the powers of two up to the size of a group, and for that size.
-func (t *tally) passes(passReward float64) string {
-	size := 0
-	for _, rewards := range t.rewards {
-		size = max(size, len(rewards))
-	}
-	var parts []string
-	for k := 1; k <= size; k = min(2*k, max(size, k+1)) {
-		chance, groups := t.passAt(k, passReward)
-		part := fmt.Sprintf("pass@%d %.3f", k, chance)
-		if groups < len(t.rewards) {
-			part += fmt.Sprintf(" (%d of %d tasks)", groups, len(t.rewards))
-		}
-		parts = append(parts, part)
-	}
-	return strings.Join(parts, ", ")
 }
 
 func (r *report) summary(out io.Writer, took time.Duration) {
@@ -116,7 +79,7 @@ func (r *report) summary(out io.Writer, took time.Duration) {
 		row("scorer faults", transcript.Count(t.faults, "rollout"))
 	}
 	row("mean reward", fmt.Sprintf("%s (%d of %d have a reward)", t.meanReward(), t.rewarded, t.count))
-	row("passes", t.passes(r.passReward))
+	row("passes", t.passes.String())
 	row("interventions", counts(t.interventions))
 	if flagText(r.cmd, "keep") == "true" {
 		row("workspaces", keptWorkspaces(dbPath(r.cmd)))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/testbin"
 	"github.com/interpose/interpose/trace"
 )
@@ -46,24 +47,27 @@ func TestRunScripts(t *testing.T) {
 }
 
 func TestPassAtK(t *testing.T) {
-	var tally tally
-	for group, rewards := range map[string][]float64{"a": {1, 0, 0, 0, 0.5}, "b": {1, 1}} {
+	tally := newTally(6, 1)
+	for task, rewards := range [][]float64{{1, 0, 0, 0, 0.5}, {1, 1}} {
 		for _, reward := range rewards {
-			tally.add(trace.Summary{Header: trace.Header{Group: group}, Reward: &reward})
+			tally.add(run.Result{Index: task, Summary: trace.Summary{Reward: &reward}})
 		}
-		tally.add(trace.Summary{Header: trace.Header{Group: group}}) // no reward: not a miss
+		tally.add(run.Result{Index: task}) // no reward: not a miss
+	}
+	if open := len(tally.passes.open); open != 1 {
+		t.Errorf("%d tasks are kept, and one is unfinished", open)
 	}
 	// With one pass in five, k rollouts hold it k times in five.
 	const want = "pass@1 0.600, pass@2 0.700, pass@4 0.800 (1 of 2 tasks), pass@5 1.000 (1 of 2 tasks)"
-	if got := tally.passes(1); got != want {
+	if got := tally.passes.String(); got != want {
 		t.Errorf("got %s", got)
 	}
 }
 
 func TestProgressBarStaysBelowTheLog(t *testing.T) {
-	r := report{total: 4, concurrency: 3}
-	r.tally.add(trace.Summary{Reward: new(0.5), Usage: trace.Usage{CompletionTokens: 300}})
-	r.tally.add(trace.Summary{Ending: trace.Ending{Status: trace.Failed}})
+	r := report{total: 4, concurrency: 3, tally: newTally(1, 1)}
+	r.tally.add(run.Result{Summary: trace.Summary{Reward: new(0.5), Usage: trace.Usage{CompletionTokens: 300}}})
+	r.tally.add(run.Result{Summary: trace.Summary{Ending: trace.Ending{Status: trace.Failed}}})
 	var written strings.Builder
 	screen := &terminal{out: &written}
 	screen.show(2, 4, r.progress(10*time.Second, tally{}))

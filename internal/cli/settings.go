@@ -60,6 +60,9 @@ func applySettings(cmd *cobra.Command) error {
 // fromTopLevel marks a flag that has its value from a key that all commands share.
 const fromTopLevel = "from-top-level"
 
+// notFromTopLevel marks a flag whose name, as a key that all commands share, means another command's flag.
+const notFromTopLevel = "not-from-top-level"
+
 // givenToCommand reports whether a flag was set for this very command: on the
 // command line, or in the command's own table.
 func givenToCommand(flag *pflag.Flag) bool {
@@ -97,12 +100,12 @@ func (s setting) flagOf(cmd *cobra.Command) *pflag.Flag {
 	if flag == nil || s.table == cmd {
 		return flag
 	}
-	if s.table != nil {
+	if s.table != nil || flag.Annotations[notFromTopLevel] != nil {
 		return nil
 	}
 	meant := flag
 	for _, name := range []string{"run", "serve"} {
-		if theirs := settingFlags(subcommand(cmd.Root(), name))[flagName(s.key)]; theirs != nil {
+		if theirs := settingFlags(subcommand(cmd.Root(), name))[flagName(s.key)]; theirs != nil && theirs.Annotations[notFromTopLevel] == nil {
 			if theirs.Usage == flag.Usage {
 				return flag
 			}

@@ -181,7 +181,7 @@ func refusalOf(refused *run.Refusal) *refusal {
 	if refused.Busy {
 		reply.status = http.StatusConflict
 	}
-	if refused.Field != "" {
+	if refused.Field != "" && !strings.HasPrefix(reply.Message, refused.Field+": ") {
 		reply.Message = refused.Field + ": " + reply.Message
 	}
 	return reply

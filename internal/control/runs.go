@@ -41,6 +41,10 @@ type runState struct {
 	Done     bool   `json:"done"`
 	// Error says why the run stopped early, unless the client cancelled it.
 	Error string `json:"error,omitempty"`
+	// Warnings say which tasks were skipped, and what those that run will lack.
+	Warnings []string `json:"warnings,omitempty"`
+	// Chosen holds, for a dry run, the index of each task that would run.
+	Chosen []int `json:"chosen,omitempty"`
 }
 
 // result is a [run.Result] without its summary, which is read from the store when it is sent.
@@ -91,16 +95,21 @@ func (a *API) startRun(c echo.Context) error {
 		return err
 	}
 	spec.Submission = uuid.NewString()
-	plan, err := a.cfg.Runs.Plan(spec)
+	r := &submission{over: make(chan struct{}), changed: make(chan struct{})}
+	spec.OnEarlier = r.add
+	plan, err := a.cfg.Runs.Plan(c.Request().Context(), spec)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(a.ctx)
-	r := &submission{ctx: ctx, cancel: cancel, over: make(chan struct{}), changed: make(chan struct{})}
-	r.runState = runState{ID: spec.Submission, Name: plan.Name, Total: plan.Total}
-	for _, finished := range plan.Finished {
-		r.add(finished)
+	r.ID, r.Name, r.Total, r.Warnings = spec.Submission, plan.Name, plan.Total, plan.Warnings
+	if spec.DryRun {
+		r.Chosen, err = plan.Indexes()
+		if err != nil {
+			plan.Close()
+			return err
+		}
 	}
+	r.ctx, r.cancel = context.WithCancel(a.ctx)
 	started := r.state()
 
 	a.mu.Lock()
@@ -111,7 +120,7 @@ func (a *API) startRun(c echo.Context) error {
 	}
 	a.mu.Unlock()
 	if draining {
-		cancel()
+		r.cancel()
 		plan.Close()
 		return errDraining
 	}

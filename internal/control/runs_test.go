@@ -242,3 +242,19 @@ func TestARunIsResumedOnlyOnceItHasStopped(t *testing.T) {
 		t.Errorf("got %v", results)
 	}
 }
+
+func TestRunShapesAndChoosesItsRows(t *testing.T) {
+	f := startWithRuns(t)
+	const body = `{"harness":"chat","prompt_template":"Say {q}.","id_field":"key","check":"true","skip":["a"],"limit":1,
+		"tasks":[{"key":"a","q":1},{"key":"b","q":2,"tools":["add"]},{"key":"c","q":3}]`
+	results, state := f.finish(body + `}`)
+	if got := fmt.Sprint(results[0]["index"], results[0]["task_id"], results[0]["reward"]); len(results) != 1 || got != "1b1" {
+		t.Errorf("got %v", results)
+	}
+	if !strings.Contains(fmt.Sprint(state["warnings"]), `tasks[1]: field "tools"`) {
+		t.Errorf("the run is %v", state)
+	}
+	f.expect(201, `"chosen":[1]`, "POST /api/runs", body+`,"dry_run":true}`)
+	f.expect(400, `"field":"task_ids"`, "POST /api/runs", body+`,"task_ids":["a"]}`)
+	f.expect(400, `"field":"tasks"`, "POST /api/runs", fmt.Sprintf(`{"replay":%q,"check":"false"}`, results[0]["id"]))
+}

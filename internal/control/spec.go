@@ -2,7 +2,6 @@ package control
 
 import (
 	"encoding/json"
-	"fmt"
 	"maps"
 	"strings"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/run"
-	"github.com/interpose/interpose/rollout"
 )
 
 // readSpec reads a body that has the members which rollouts and runs share, and these more.
@@ -91,24 +89,26 @@ func (a *API) readFork(spec *run.Spec, members map[string]json.RawMessage) error
 // readRunSpec reads the body that starts a run.
 func (a *API) readRunSpec(c echo.Context) (run.Spec, error) {
 	var spec run.Spec
-	var tasks []json.RawMessage
 	var n *int
 	var resume label
-	err := a.readSpec(c, &spec, fields{
-		"tasks": &tasks, "task_file": &spec.TaskFile, "prompt_field": &spec.PromptField, "hide": &spec.Hidden,
+	members := fields{
+		"tasks": &spec.Tasks, "task_ids": &spec.TaskIDs, "task_file": &spec.TaskFile, "hide": &spec.Hidden,
 		"harness": &spec.Harness, "n": &n, "name": (*label)(&spec.Name),
 		"stop_after": &spec.StopAfter, "resume": &resume, "dry_run": &spec.DryRun,
-	})
-	hasTasks := tasks != nil || spec.TaskFile != ""
+
+		"prompt_field": &spec.PromptField, "prompt_template": &spec.PromptTemplate, "id_field": &spec.IDField,
+		"system": &spec.System, "setup": &spec.Setup, "check": &spec.Check,
+		"only": &spec.Only, "skip": &spec.Skip, "limit": &spec.Limit, "skip_unsupported": &spec.SkipUnsupported,
+	}
+	err := a.readSpec(c, &spec, members)
+	hasTasks := spec.Tasks != nil || spec.TaskFile != "" || spec.HasOptions()
 	switch {
 	case err != nil:
 		return spec, err
 	case spec.Replay != nil && hasTasks:
-		return spec, badField("tasks", "a fork or replay has the task of its rollout; give one or the other")
-	case tasks != nil && len(tasks) == 0:
+		return spec, badField("tasks", "a fork or replay has the task of its rollout, as it is; give one or the other")
+	case spec.Tasks != nil && len(spec.Tasks) == 0:
 		return spec, badField("tasks", "want a list of at least one task")
-	case tasks != nil && spec.PromptField != "" && spec.TaskFile == "":
-		return spec, badField("prompt_field", "is for a task file; each of tasks needs a prompt")
 	case n != nil && *n < 1:
 		return spec, badField("n", "want at least 1")
 	case resume != "" && spec.Name != "" && spec.Name != string(resume):
@@ -116,13 +116,6 @@ func (a *API) readRunSpec(c echo.Context) (run.Spec, error) {
 	}
 	if n != nil {
 		spec.N = *n
-	}
-	for i, object := range tasks {
-		task, err := rollout.ParseTask(object)
-		if err != nil {
-			return spec, badField(fmt.Sprintf("tasks[%d]", i), "%v", err)
-		}
-		spec.Tasks = append(spec.Tasks, task)
 	}
 	if resume == "" {
 		return spec, nil

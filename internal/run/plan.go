@@ -3,7 +3,10 @@ package run
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"iter"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -11,6 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/interpose/interpose/harnesses"
+	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
@@ -43,20 +47,22 @@ type Host struct {
 type Plan struct {
 	// Name is the run's.
 	Name string
-	// Finished holds the rollouts that a resumed run had already, and Total counts those and the rest.
-	Finished []Result
-	Total    int
+	// Total counts the rollouts that a resumed run had already, and the rest.
+	Total int
+	// Warnings say which tasks were skipped, and what those that run will lack.
+	Warnings []string
 
-	host      *Host
-	jobs      []rollout.Job
-	taskOf    []int // the index of each job's task
-	stopAfter int
-	release   func()
+	host    *Host
+	spec    Spec
+	shared  rollout.Job
+	tasks   *spool
+	earlier earlier
+	release func()
 }
 
 // Result is a finished rollout.
 type Result struct {
-	// Index is its task's place among the Spec's tasks.
+	// Index is its task's place among the Spec's tasks, with those that were not chosen.
 	Index int `json:"index"`
 	// MissingResults counts, for a replay, the recorded tool results that it never
 	// gave. Those were not compared, so no difference shows in them.
@@ -66,58 +72,51 @@ type Result struct {
 
 // Plan checks every task of the Spec, works out which rollouts are still to be
 // run, and records the run. A fault of the Spec's is a [*Refusal].
-func (h *Host) Plan(spec Spec) (*Plan, error) {
+func (h *Host) Plan(ctx context.Context, spec Spec) (*Plan, error) {
 	spec.Name = cmp.Or(spec.Name, spec.Submission, uuid.NewString())
 	spec.N = cmp.Or(spec.N, 1)
 	if spec.Replay != nil && spec.Harness == "" {
 		return nil, refuse("harness", "interpose did not start that rollout's agent; name one, or fork it with POST /api/rollouts")
 	}
-	if err := spec.LoadTasks(); err != nil {
-		return nil, err
-	}
-	if !spec.DryRun && spec.N > h.MaxRollouts/len(spec.Tasks) {
-		return nil, refuse("n", "a run can have at most %d rollouts; start several", h.MaxRollouts)
+	if spec.TaskFile != "" {
+		spec.Hidden = slices.Concat(spec.Hidden, tasks.Files(spec.TaskFile))
 	}
 	shared, err := h.sharedJob(spec)
 	if err != nil {
 		return nil, err
 	}
-	for i := range spec.Tasks {
-		if err := h.Runner.Validate(spec.job(shared, i)); err != nil {
-			return nil, &Refusal{Field: fmt.Sprintf("tasks[%d]", i), Err: err}
-		}
-	}
-
-	release, err := claim(h.Store, spec)
+	spool, err := newSpool(h.Store.Path())
 	if err != nil {
 		return nil, err
 	}
-	finished, err := h.finished(spec)
-	if err == nil && !spec.DryRun {
-		err = h.record(spec, shared.Harness != nil)
-	}
-	if err != nil {
-		release()
+	plan := &Plan{Name: spec.Name, host: h, spec: spec, shared: shared, tasks: spool, release: func() {}}
+	if err := plan.prepare(ctx); err != nil {
+		plan.Close()
 		return nil, err
 	}
-
-	plan := &Plan{Name: spec.Name, host: h, stopAfter: valueOf(spec.StopAfter), release: release}
-	for i := range spec.Tasks {
-		job := spec.job(shared, i)
-		for _, summary := range finished[i] {
-			plan.Finished = append(plan.Finished, Result{Index: i, Summary: summary})
-			job.Options.Group = summary.Group // the rest of the group joins them
-		}
-		if spec.DryRun {
-			continue
-		}
-		for range spec.N - len(finished[i]) {
-			plan.jobs = append(plan.jobs, job)
-			plan.taskOf = append(plan.taskOf, i)
-		}
-	}
-	plan.Total = len(plan.Finished) + len(plan.jobs)
 	return plan, nil
+}
+
+func (p *Plan) prepare(ctx context.Context) (err error) {
+	p.Warnings, err = p.checkTasks(ctx)
+	if err != nil {
+		return err
+	}
+	release, err := claim(p.host.Store, p.spec)
+	if err != nil {
+		return err
+	}
+	p.release = release
+	p.earlier, err = p.findEarlier(ctx)
+	if err != nil {
+		return err
+	}
+	if p.spec.DryRun {
+		p.Total = p.earlier.total
+		return nil
+	}
+	p.Total = p.tasks.count * p.spec.N
+	return p.host.record(p.spec, p.shared.Harness != nil)
 }
 
 // never is the timeout of a run that has lifted the limit. A Runner takes 0 for its own default.
@@ -137,67 +136,99 @@ func (h *Host) sharedJob(spec Spec) (rollout.Job, error) {
 	return job, nil
 }
 
-// job returns the job for task i.
-func (s *Spec) job(shared rollout.Job, i int) rollout.Job {
-	job := shared
-	job.Task = s.Tasks[i]
-	job.Options.TaskID = s.taskID(i)
-	job.Options.Group = s.group(i)
-	return job
+// job returns the job for each rollout of a task.
+func (p *Plan) job(task spooled) (rollout.Job, error) {
+	parsed, err := rollout.ParseTask(task.JSON)
+	job := p.shared
+	job.Task = parsed
+	job.Options.TaskID = task.ID
+	job.Options.Group = p.spec.group(task.Index, task.ID)
+	return job, err
 }
 
-// taskID returns the ID of task i. In a file, one that has none is known by its position.
-func (s *Spec) taskID(i int) string {
-	switch {
-	case s.Replay != nil:
-		return cmp.Or(s.Replay.Trace.TaskID, s.Tasks[i].ID())
-	case s.TaskFile != "":
-		return cmp.Or(s.Tasks[i].ID(), strconv.Itoa(i+1))
-	}
-	return s.Tasks[i].ID()
-}
-
-// group returns the group of task i's rollouts.
-func (s *Spec) group(i int) string {
+// group returns the group of a task's rollouts.
+func (s *Spec) group(index int, taskID string) string {
 	switch {
 	case s.Group != "":
 		return s.Group
 	case s.Submission != "":
-		return s.Submission + "/" + strconv.Itoa(i)
+		return s.Submission + "/" + strconv.Itoa(index)
 	}
-	return s.Name + "/" + s.taskID(i)
+	return s.Name + "/" + taskID
 }
 
-// Run runs the rollouts that are not among Finished, and reports each once it is
-// scored. It returns why the run stopped early, or nil: ctx was cancelled, report
-// or the store failed, or too many rollouts failed in a row. Those that were under
-// way then are still reported, as interrupted.
+// Run runs the rollouts that the run lacks, and reports each once it is scored.
+// It returns why the run stopped early, or nil: ctx was cancelled, report or the
+// store failed, or too many rollouts failed in a row. Those that were under way
+// then are still reported, as interrupted.
 func (p *Plan) Run(ctx context.Context, report func(Result) error) error {
+	if p.spec.DryRun {
+		return nil
+	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	streaks := newStreaks(p.taskOf, p.stopAfter)
-	left := len(p.jobs)
-	for result := range p.host.Runner.RunAll(ctx, p.jobs) {
+	streaks := newStreaks(valueOf(p.spec.StopAfter), p.tasks.count-p.earlier.fullTasks)
+	left := p.Total - p.earlier.total
+	var underWay sync.Map // the taskOfJob of each, by its number
+	for result := range p.host.Runner.RunEach(ctx, p.jobs(&underWay, stop)) {
+		entry, _ := underWay.LoadAndDelete(result.Index)
+		task := entry.(taskOfJob)
 		if result.Err != nil {
 			stop(fmt.Errorf("a rollout could not be recorded: %w", result.Err))
 			continue
 		}
 		left--
-		if err := p.deliver(result, report); err != nil {
+		if err := p.deliver(Result{Index: task.index, Summary: result.Summary}, report); err != nil {
 			stop(err)
 		}
-		if err := streaks.add(result); err != nil && left > 0 {
+		if err := streaks.add(result, task.number); err != nil && left > 0 {
 			stop(err)
 		}
 	}
 	return context.Cause(ctx)
 }
 
-func (p *Plan) deliver(done rollout.Result, report func(Result) error) error {
-	result := Result{Index: p.taskOf[done.Index], Summary: done.Summary}
-	replay := p.jobs[done.Index].Options.Replay
-	if replay != nil && !replay.Live {
-		missing, err := missingResults(p.host.Store, replay.Trace, done.ID)
+// taskOfJob says which task a job is for.
+type taskOfJob struct {
+	// index is its place in the source, and number its place among the tasks that have jobs.
+	index, number int
+}
+
+var errNoMoreWanted = errors.New("no more jobs are wanted")
+
+// jobs makes each job when it is asked for, and notes its task in underWay.
+func (p *Plan) jobs(underWay *sync.Map, fail func(error)) iter.Seq[rollout.Job] {
+	return func(yield func(rollout.Job) bool) {
+		jobs, tasks := 0, 0
+		err := p.tasks.each(func(place int, task spooled) error {
+			done := p.earlier.count(place)
+			if done == p.spec.N {
+				return nil
+			}
+			job, err := p.job(task)
+			if err != nil { // a Harbor task's folder has changed
+				return fmt.Errorf("task %q can no longer be read: %w", task.ID, err)
+			}
+			job.Options.Group = cmp.Or(p.earlier.groups[place], job.Options.Group)
+			for range p.spec.N - done {
+				underWay.Store(jobs, taskOfJob{task.Index, tasks})
+				if !yield(job) {
+					return errNoMoreWanted
+				}
+				jobs++
+			}
+			tasks++
+			return nil
+		})
+		if err != nil && !errors.Is(err, errNoMoreWanted) {
+			fail(err)
+		}
+	}
+}
+
+func (p *Plan) deliver(result Result, report func(Result) error) error {
+	if replay := p.spec.Replay; replay != nil && !replay.Live {
+		missing, err := missingResults(p.host.Store, replay.Trace, result.ID)
 		if err != nil {
 			return err
 		}
@@ -206,5 +237,8 @@ func (p *Plan) deliver(done rollout.Result, report func(Result) error) error {
 	return report(result)
 }
 
-// Close lets the run be resumed.
-func (p *Plan) Close() { p.release() }
+// Close frees the tasks, and lets the run be resumed.
+func (p *Plan) Close() {
+	p.tasks.close()
+	p.release()
+}

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/internal/workspace"
 	"github.com/interpose/interpose/storage"
 )
@@ -63,7 +65,8 @@ func (r Record) specFromFlags() Spec {
 		return &n
 	}
 	spec := Spec{
-		TaskFile: r.Tasks, PromptField: text("prompt-field"), N: valueOf(number("rollouts")), StopAfter: number("stop-after"),
+		TaskOptions: TaskOptions{PromptField: text("prompt-field"), System: text("system"), Check: text("check")},
+		TaskFile:    r.Tasks, N: valueOf(number("rollouts")), StopAfter: number("stop-after"),
 		Harness: text("harness"), Enforce: interception.Enforce(text("enforce")),
 	}
 	spec.MaxTurns, spec.MaxTokensTotal = number("max-turns"), number("max-tokens-total")
@@ -95,6 +98,9 @@ func (h *Host) record(spec Spec, otherHarness bool) error {
 	}
 	spec.Settings = spec.settle(h.Defaults)
 	spec.TaskFile = Absolute(spec.TaskFile)
+	if tasks.IsGlob(spec.TaskFile) {
+		spec.TaskFile, _ = filepath.Abs(spec.TaskFile) // fails only without a working folder
+	}
 	record.Spec, record.Tasks = spec, spec.TaskFile
 
 	for _, file := range workspace.Locate(slices.Concat(h.Hidden, spec.Hidden)) {

@@ -95,16 +95,12 @@ func TestALiftedTimeoutDoesNotBecomeTheRunnersDefault(t *testing.T) {
 }
 
 func TestOnlyAStreakOverSeveralTasksStopsARun(t *testing.T) {
-	var taskOf []int
-	for task := range 10 {
-		taskOf = append(taskOf, task, task, task, task)
-	}
 	stopsAt := func(reason func(i int) string, indexes ...int) int {
-		s := newStreaks(taskOf, 4)
+		s := newStreaks(4, 10)
 		for _, i := range indexes {
 			result := rollout.Result{Index: i}
 			result.Ending = trace.Ending{Status: trace.Failed, Reason: reason(i)}
-			if s.add(result) != nil {
+			if s.add(result, i/4) != nil {
 				return i
 			}
 		}
@@ -119,5 +115,19 @@ func TestOnlyAStreakOverSeveralTasksStopsARun(t *testing.T) {
 	}
 	if i := stopsAt(func(i int) string { return strings.Repeat("x", i) }, 3, 4, 5, 6, 7, 8); i != -1 {
 		t.Errorf("different failures stopped at %d", i)
+	}
+}
+
+func TestStreaksForgetWhatCannotGrow(t *testing.T) {
+	s := newStreaks(4, 1000)
+	for job := 1; job < 1000; job++ { // job 0 never finishes
+		result := rollout.Result{Index: job}
+		if job%2 == 0 {
+			result.Status = trace.Failed
+		}
+		must(t, s.add(result, job))
+	}
+	if len(s.edges) != 2 {
+		t.Errorf("%d edges are kept", len(s.edges))
 	}
 }

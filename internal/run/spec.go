@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/rollout"
 )
 
 // Spec describes a run. It holds only what its caller chose: a field that is
@@ -26,11 +25,13 @@ type Spec struct {
 	// control API. A task's group is then SUBMISSION/INDEX, and otherwise NAME/TASK.
 	Submission string `json:"-"`
 
-	// TaskFile is the file or folder that the tasks are from. Agents never see it.
-	TaskFile    string `json:"task_file,omitempty"`
-	PromptField string `json:"prompt_field,omitempty"`
-	// Tasks is given by the caller, or read from TaskFile by [Spec.LoadTasks].
-	Tasks []*rollout.Task `json:"-"`
+	// TaskFile is the file, folder or glob that the tasks are from. Agents never see it.
+	TaskFile string `json:"task_file,omitempty"`
+	// Tasks holds the rows, if the caller has them. Otherwise TaskFile is read.
+	// TaskIDs comes with rows that the caller has picked from TaskFile.
+	Tasks   []json.RawMessage `json:"-"`
+	TaskIDs []string          `json:"-"`
+	TaskOptions
 
 	// N is the number of rollouts of each task. The default is 1.
 	N int `json:"n,omitempty"`
@@ -50,6 +51,9 @@ type Spec struct {
 
 	// Replay is set by [Spec.Fork] and [Spec.ReplayOf].
 	Replay *interception.Replay `json:"-"`
+
+	// OnEarlier, if set, is given each rollout that a resumed run has finished already, while the run is planned.
+	OnEarlier func(Result) `json:"-"`
 
 	resumed bool
 	// inherited is from the parent rollout or the resumed run. It takes the place
@@ -78,32 +82,6 @@ func (r *Refusal) Unwrap() error { return r.Err }
 
 func refuse(field, format string, args ...any) error {
 	return &Refusal{Field: field, Err: fmt.Errorf(format, args...)}
-}
-
-// LoadTasks fills in Tasks from the task file or the parent rollout, unless there
-// are some. [Host.Plan] calls it. Call it earlier to refuse a bad file before a host is started.
-func (s *Spec) LoadTasks() error {
-	switch {
-	case len(s.Tasks) > 0:
-		return nil
-	case s.Replay != nil:
-		task, err := rollout.ParseTask(s.Replay.Trace.Task)
-		if err != nil {
-			return refuse("tasks", "the task of rollout %.8s cannot be run: %w", s.Replay.Trace.ID, err)
-		}
-		s.Tasks = []*rollout.Task{task}
-		return nil
-	case s.TaskFile != "":
-		tasks, err := rollout.LoadTasks(s.TaskFile, s.PromptField)
-		if err != nil {
-			return &Refusal{Field: "task_file", Err: err}
-		}
-		s.Tasks = tasks
-		return nil
-	case s.resumed:
-		return refuse("tasks", "run %s did not get its tasks from a file, so give them again", s.Name)
-	}
-	return refuse("tasks", "want a list of at least one task, or a task file")
 }
 
 // Options returns what each rollout of the Spec is opened with. A rollout whose
@@ -135,7 +113,7 @@ func (s *Spec) settle(defaults Defaults) Settings {
 		base.Sampling = nil
 	}
 	own := s.Settings
-	own.Hidden = absolutes(append([]string{s.TaskFile}, s.Hidden...))
+	own.Hidden = absolutes(s.Hidden)
 	return own.over(base)
 }
 

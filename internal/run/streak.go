@@ -30,43 +30,63 @@ func Trouble(s trace.Summary) string {
 //
 // A run on Ray spans many hosts, so python/interpose/_streaks.py has the same rule.
 type streaks struct {
-	taskOf []int
-	ways   map[int]string // by job
-	limit  int
+	// edges holds, under n, the finished streak that touches the gap between jobs n-1
+	// and n, for as long as the job on its other side has not finished. So it has at
+	// most two entries for each job under way.
+	edges map[int]streak
+	limit int
 	// tasks is how many a streak must span. One broken task is no reason to stop.
 	tasks int
 }
 
-func newStreaks(taskOf []int, limit int) *streaks {
-	return &streaks{taskOf, map[int]string{}, limit, min(3, countTasks(taskOf))}
+// streak is the jobs from first up to end, which all ended in one way.
+type streak struct {
+	way                 string
+	first, end          int
+	firstTask, lastTask int
 }
 
-// countTasks relies on the jobs of a task standing together.
-func countTasks(taskOf []int) int {
-	return len(slices.Compact(slices.Clone(taskOf)))
+func newStreaks(limit, tasks int) *streaks {
+	return &streaks{map[int]streak{}, limit, min(3, tasks)}
 }
 
 // particulars are the IDs, ports and times by which reports of one fault differ.
 var particulars = regexp.MustCompile(`[\w-]*\d[\w-]*`)
 
-// add returns an error if the result's streak is long enough to stop for.
-func (s *streaks) add(result rollout.Result) error {
+// add returns an error if the result's streak is long enough to stop for. task
+// numbers the tasks in the order of their jobs.
+func (s *streaks) add(result rollout.Result, task int) error {
 	trouble := Trouble(result.Summary)
-	if trouble == "" || s.limit <= 0 {
-		return nil
-	}
 	way := fmt.Sprintf("%.200s", particulars.ReplaceAllString(trouble, "#"))
-	first, end := result.Index, result.Index+1
-	s.ways[first] = way
-	for s.ways[first-1] == way {
-		first--
-	}
-	for s.ways[end] == way {
-		end++
-	}
-	if end-first < s.limit || countTasks(s.taskOf[first:end]) < s.tasks {
+	joined := s.join(streak{way, result.Index, result.Index + 1, task, task})
+	length, tasks := joined.end-joined.first, joined.lastTask-joined.firstTask+1
+	if trouble == "" || s.limit <= 0 || length < s.limit || tasks < s.tasks {
 		return nil
 	}
 	oneLine := transcript.Clip(strings.Join(strings.Fields(trouble), " "), 2000)
-	return fmt.Errorf("stopped early, because %d rollouts in a row failed in the same way: %s", end-first, transcript.Escape(oneLine))
+	return fmt.Errorf("stopped early, because %d rollouts in a row failed in the same way: %s", length, transcript.Escape(oneLine))
+}
+
+// join adds one job, and returns it with those on either side that ended in its way.
+func (s *streaks) join(job streak) streak {
+	joined := job
+	if before, finished := s.edges[job.first]; finished && before.way == job.way {
+		joined.first, joined.firstTask = before.first, before.firstTask
+	}
+	if after, finished := s.edges[job.end]; finished && after.way == job.way {
+		joined.end, joined.lastTask = after.end, after.lastTask
+	}
+	for _, gap := range []int{job.first, job.end} {
+		if _, closed := s.edges[gap]; closed {
+			delete(s.edges, gap)
+		} else {
+			s.edges[gap] = job
+		}
+	}
+	for _, gap := range []int{joined.first, joined.end} {
+		if _, open := s.edges[gap]; open {
+			s.edges[gap] = joined
+		}
+	}
+	return joined
 }

@@ -65,10 +65,7 @@ func readHarborFolders(dir string, yield each) error {
 		if exists(at, "task.toml") || exists(at, "instruction.md") {
 			id, _ := filepath.Rel(dir, at)
 			object, err := harborObject(at, id)
-			if err != nil {
-				return err
-			}
-			return yield(at, object)
+			return yield(Row{Origin: at, ID: id, Object: object, Err: err})
 		}
 		entries, err := os.ReadDir(at)
 		for _, entry := range entries {

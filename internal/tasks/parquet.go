@@ -4,67 +4,35 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"reflect"
 	"slices"
-	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go"
-
-	"github.com/interpose/interpose/internal/textfile"
 )
 
-func isParquet(path string) bool {
-	f, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	var magic [4]byte
-	_, _ = io.ReadFull(f, magic[:])
-	return string(magic[:]) == "PAR1"
-}
-
 // readParquet makes an object of each row.
-func readParquet(path string, yield each) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil { // the library panics on schemas that it cannot read
-			err = fmt.Errorf("%s: unreadable Parquet: %v", path, cause)
-		}
-	}()
-	f, err := os.Open(path)
+func readParquet(f *os.File, size int64, yield each) (err error) {
+	defer recoverAs(&err, f.Name(), "Parquet")
+	file, err := parquet.OpenFile(f, size)
 	if err != nil {
-		return err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	file, err := parquet.OpenFile(f, info.Size())
-	if err != nil {
-		return fmt.Errorf("%s: unreadable Parquet: %w", path, err)
+		return damaged(f.Name(), "Parquet", err)
 	}
 	rows := parquet.NewReader(file)
 	defer rows.Close()
 	row := make([]parquet.Row, 1)
-	for n, size := 1, 0; ; n++ {
-		origin := fmt.Sprintf("%s: row %d", path, n)
+	for n := 1; ; n++ {
+		origin := fmt.Sprintf("%s: row %d", f.Name(), n)
 		if read, err := rows.ReadRows(row); read == 0 && errors.Is(err, io.EOF) {
 			return nil
 		} else if read == 0 {
-			return fmt.Errorf("%s: unreadable Parquet: %w", origin, err)
+			return damaged(origin, "Parquet", err)
 		}
 		var columns [][]parquet.Value
 		for _, column := range row[0].Range {
 			columns = append(columns, column)
 		}
-		object := marshal(assembleOne(file.Schema(), columns, 0, 0))
-		if size += len(object); size > textfile.MaxSize {
-			return fmt.Errorf("%s: the tasks are larger than the limit of 1 GiB; split the file", origin)
-		}
-		if err := yield(origin, object); err != nil {
+		if err := yield(Row{Origin: origin, Object: marshal(assembleOne(file.Schema(), columns, 0, 0))}); err != nil {
 			return err
 		}
 	}
@@ -142,8 +110,6 @@ func countColumns(node parquet.Node) (n int) {
 	return n
 }
 
-// leaf returns what JSON can hold of a value. NaN and infinities become null, and
-// binary data that is not text becomes base64.
 func leaf(kind parquet.Type, cell parquet.Value) (value any) {
 	if kind.String() == "INT(64,false)" {
 		return cell.Uint64()
@@ -151,15 +117,5 @@ func leaf(kind parquet.Type, cell parquet.Value) (value any) {
 	if err := kind.AssignValue(reflect.ValueOf(&value).Elem(), cell); err != nil {
 		panic(err)
 	}
-	switch v := value.(type) {
-	case string: // as binary columns come too
-		if !utf8.ValidString(v) {
-			return []byte(v)
-		}
-	case float32, float64:
-		if f := reflect.ValueOf(v).Float(); math.IsNaN(f) || math.IsInf(f, 0) {
-			return nil
-		}
-	}
-	return value
+	return forJSON(value)
 }

@@ -1,11 +1,15 @@
 package tasks
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/interpose/interpose/internal/rawjson"
@@ -17,6 +21,7 @@ const pictureMark = "<image>"
 
 // pictures deals out a task's column of pictures to the places that its prompt marks.
 type pictures struct {
+	field  string
 	list   []rawjson.Value
 	placed int
 }
@@ -24,9 +29,9 @@ type pictures struct {
 // picturesOf finds the column: "images", or an "image" that is not the name of a container's.
 func picturesOf(task rawjson.Object) *pictures {
 	if single := task.Get("image"); single.IsObject() && task.Get("images").IsEmpty() {
-		return &pictures{list: []rawjson.Value{single}}
+		return &pictures{field: "image", list: []rawjson.Value{single}}
 	}
-	return &pictures{list: task.Get("images").List()}
+	return &pictures{field: "images", list: task.Get("images").List()}
 }
 
 // placeIn puts a picture at each mark of the text. Without a column, a mark is ordinary text.
@@ -105,4 +110,58 @@ func pictureURL(source string) string {
 		return ""
 	}
 	return "data:" + mediaType + ";base64," + source
+}
+
+// containsMark reports whether any text of a prompt has the mark, however its JSON escapes that.
+func containsMark(prompt rawjson.Value) bool {
+	return bytes.Contains(prompt, []byte("image")) && bytes.Contains(prompt.Compact(), []byte(pictureMark))
+}
+
+// marksPictures reports whether a prompt has a place for a picture of the column.
+func marksPictures(prompt rawjson.Value) bool {
+	return containsMark(prompt) || picturePart.Match(prompt)
+}
+
+var picturePart = regexp.MustCompile(`"type":\s*"image"`)
+
+// withPictureFiles returns the row with the bytes of each picture that its column
+// names by a path, so that the task stands by itself. A relative path starts at dir.
+func withPictureFiles(row rawjson.Object, dir string) (rawjson.Object, error) {
+	column := picturesOf(row)
+	for i, picture := range column.list {
+		source := pictureSource(picture)
+		if pictureURL(source) != "" || !picture.Get("bytes").IsEmpty() {
+			continue
+		}
+		path := strings.TrimPrefix(source, "file://")
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		encoded, err := readPictureFile(path)
+		if err != nil {
+			return row, &fieldError{column.field, fmt.Errorf("image %d: %w", i+1, err)}
+		}
+		column.list[i] = rawjson.Build("bytes", encoded, "path", source)
+		if column.field == "image" {
+			return row.With("image", column.list[i]), nil
+		}
+		row = row.With("images", column.list)
+	}
+	return row, nil
+}
+
+// readPictureFile returns a picture in base64. A row may name any path, so nothing else is ever returned.
+func readPictureFile(path string) (string, error) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxRow {
+		return "", fmt.Errorf("%.200q is not a file of up to %d MiB; a relative path starts at the task file's folder", path, maxRow>>20)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	encoded := base64.StdEncoding.EncodeToString(data)
+	if pictureURL(encoded) == "" {
+		return "", fmt.Errorf("%s is not a PNG, JPEG, GIF, WebP or BMP file", path)
+	}
+	return encoded, nil
 }

@@ -1,5 +1,5 @@
-// Package tasks reads tasks: from JSON Lines, a JSON array, Parquet, or Harbor
-// folders. Every form becomes one JSON object, which is what a trace stores and
+// Package tasks reads tasks: from data files as they are published, or from Harbor
+// folders. Start at [Source.Choose]. Every form becomes one JSON object, which is what a trace stores and
 // all that is needed to run the task again.
 package tasks
 
@@ -17,7 +17,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/trace"
 )
@@ -46,40 +45,39 @@ type Task struct {
 	Harbor *Harbor
 }
 
-// Parse reads one task object. Its errors name the field.
-func Parse(data []byte) (*Task, error) { return parse(data, "prompt") }
+var errNoObject = errors.New(`a task must be an object, such as {"prompt": "..."}`)
 
-func parse(data []byte, promptField string) (*Task, error) {
+// fieldError is the fault of one field of a task.
+type fieldError struct {
+	name string
+	err  error
+}
+
+func (e *fieldError) Error() string { return fmt.Sprintf("field %q: %v", e.name, e.err) }
+func (e *fieldError) Unwrap() error { return e.err }
+
+// Parse reads one task object. Its errors name the field.
+func Parse(data []byte) (*Task, error) {
 	var compact bytes.Buffer
 	if err := json.Compact(&compact, data); err != nil {
 		return nil, fmt.Errorf("not JSON: %w", err)
 	}
 	t := &Task{JSON: compact.Bytes()}
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(t.JSON, &fields) != nil || fields == nil {
-		return nil, errors.New(`a task must be an object, such as {"prompt": "..."}`)
+	fields, err := asObject(t.JSON)
+	if err != nil {
+		return nil, err
 	}
-	// Tables have no absent cells, only null ones.
-	present := func(name string) bool { return fields[name] != nil && string(fields[name]) != "null" }
-	if string(fields[promptField]) == "null" {
-		return nil, fmt.Errorf("field %q is null: give the task a prompt, or leave it out", promptField)
+	if _, err := findPrompt(fields, "prompt"); err != nil {
+		return nil, err
 	}
-	if !present(promptField) {
-		return nil, fmt.Errorf("field %q is missing; if one of %q holds the prompt, name it with --prompt-field",
-			promptField, slices.Sorted(maps.Keys(fields)))
-	}
-	if promptField != "prompt" {
-		fields["prompt"] = fields[promptField]
-		t.JSON = marshal(fields)
-	}
-	pictures := picturesOf(rawjson.Value(t.JSON).Object())
+	pictures := picturesOf(fields)
 	for _, f := range []struct {
 		name string
 		read func(json.RawMessage) error
 	}{
 		{"id", t.readID},
 		{"system", text(&t.System)},
-		{promptField, onValue(t.readPrompt, pictures)},
+		{"prompt", onValue(t.readPrompt, pictures)},
 		{"user_turns", onValue(t.readUserTurns, pictures)},
 		{"images", func(json.RawMessage) error { return pictures.checkAllPlaced() }},
 		{"files", t.readFiles},
@@ -94,10 +92,12 @@ func parse(data []byte, promptField string) (*Task, error) {
 		{"pids", positive(&t.Pids)},
 		{"harbor", t.readHarbor},
 	} {
-		if present(f.name) {
-			if err := f.read(fields[f.name]); err != nil {
-				return nil, fmt.Errorf("field %q: %w", f.name, err)
-			}
+		value := fields.Get(f.name)
+		if value.IsNull() { // tables have no absent cells, only null ones
+			continue
+		}
+		if err := f.read(json.RawMessage(value)); err != nil {
+			return nil, &fieldError{f.name, err}
 		}
 	}
 	return t, nil
@@ -151,16 +151,9 @@ func duration(into *time.Duration) func(json.RawMessage) error {
 	}
 }
 
-func (t *Task) readID(raw json.RawMessage) error {
-	var number json.Number
-	if json.Unmarshal(raw, &t.ID) == nil {
-		return nil
-	}
-	if json.Unmarshal(raw, &number) != nil {
-		return errors.New("must be a string or a number")
-	}
-	t.ID = number.String()
-	return nil
+func (t *Task) readID(raw json.RawMessage) (err error) {
+	t.ID, err = idText(raw)
+	return err
 }
 
 func (t *Task) readFiles(raw json.RawMessage) error {

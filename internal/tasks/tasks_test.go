@@ -62,7 +62,6 @@ func TestBadTaskNamesItsFileLineAndField(t *testing.T) {
 		`{"prompt": [{"role":"narrator","content":"x"}]}`: `field "prompt": message 1: role "narrator"`,
 		`{"prompt": [{"role":"system","content":"x"}]}`:   `field "prompt": has no user message`,
 		`{"prompt": [{"type":"audio"}]}`:                  `field "prompt": part 1`,
-		`{"prompt": "x", "id": 1}`:                        `field "id": duplicate "1"`,
 		`{"prompt": "x", "id": {}}`:                       `field "id"`,
 		`{"prompt": "x", "check": ["make"]}`:              `field "check": must be a string`,
 		`{"prompt": "x", "user_turns": "y"}`:              `field "user_turns"`,

@@ -9,9 +9,7 @@ import (
 	"io"
 	"iter"
 	"os"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
@@ -53,19 +51,9 @@ func ReadAll(r io.Reader) ([]byte, error) {
 // ends. It takes UTF-8, and UTF-16 that starts with a mark. Any other encoding
 // could only be guessed, and is refused.
 func Decode(data []byte) ([]byte, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	data, _, err := transform.Bytes(decoder(), data)
 	if err != nil {
 		return nil, err
-	}
-	data = bytes.TrimLeft(data, bom)
-	if bytes.IndexByte(data, '\r') >= 0 {
-		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
-	}
-	for n, line := range Lines(data) {
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8, or as UTF-16 with a byte order mark", n)
-		}
 	}
 	return data, nil
 }

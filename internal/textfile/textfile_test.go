@@ -1,23 +1,29 @@
 package textfile
 
 import (
+	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 )
 
 func TestEveryFormReadsLikeTheCleanOne(t *testing.T) {
 	for name, data := range map[string]string{
 		"clean":        "a\né\n",
 		"BOM and CRLF": "\xef\xbb\xbfa\r\né\r\n",
+		"joined files": "\ufeffa\r\n\ufeffé\n",
 		"CR":           "a\ré\r",
 		"UTF-16LE":     "\xff\xfea\x00\r\x00\n\x00\xe9\x00\n\x00",
 		"UTF-16BE":     "\xfe\xff\x00a\x00\n\x00\xe9\x00\n",
 	} {
 		if got, err := Decode([]byte(data)); string(got) != "a\né\n" {
 			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+		if got, err := io.ReadAll(NewReader(iotest.OneByteReader(strings.NewReader(data)))); string(got) != "a\né\n" {
+			t.Errorf("%s, byte by byte: got %q, %v", name, got, err)
 		}
 	}
 }

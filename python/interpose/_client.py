@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 import time
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from ._embedded import Embedded, Interceptor
 from ._http import ServerError, Transport
-from ._tasks import Tasks, path_list, read_tasks
+from ._tasks import Tasks, path_list, read_tasks, task_options, warn
 from .records import Episode, ModelState, Row, Status, Summary, Trace
 
 Duration = Union[float, str, timedelta]
@@ -106,6 +106,15 @@ class Server:
         resume: str | None = None,
         stop_after: int | None = None,
         prompt_field: str | None = None,
+        prompt_template: str | None = None,
+        id_field: str | None = None,
+        system: str | None = None,
+        setup: str | None = None,
+        check: str | None = None,
+        only: str | Iterable[str] | None = None,
+        skip: str | Iterable[str] | None = None,
+        limit: int | None = None,
+        skip_unsupported: bool | None = None,
         hide: Iterable[str | os.PathLike[str]] = (),
         group: str | None = None,
         metadata: Any = None,
@@ -121,15 +130,21 @@ class Server:
         A task is a prompt, or a dict like a line of a task file. A `Path` is anything that `interpose run` takes, and
         is hidden from the agents. Each task's rollouts form a group, unless `group` names one for all.
 
+        The arguments from `prompt_field` to `skip_unsupported` are the flags of those names, for a list as for a file.
+        An episode's `index` is its task's place among all rows, chosen or not.
+
         `name` is recorded as each rollout's `run`. With `resume=name`, the rollouts which that run has finished are
         yielded first, and only the rest are run. `n` is 1 by default, or that of the resumed run.
         """
-        objects, task_file = read_tasks(tasks, prompt_field)
+        options = task_options(locals())
+        rows = read_tasks(tasks, options)
         return self._submit(
             traces,
-            tasks=objects,
-            task_file=task_file,
-            prompt_field=prompt_field,
+            rows.indexes,
+            **options,
+            tasks=rows.objects,
+            task_ids=rows.ids,
+            task_file=rows.file,
             hide=hide,
             harness=harness,
             n=n,
@@ -161,11 +176,12 @@ class Server:
         """
         return self._submit(traces, replay=rollout_id, **options)
 
-    def _submit(self, traces: bool, **fields: Any) -> Run:
+    def _submit(self, traces: bool, indexes: Sequence[int] | None = None, **fields: Any) -> Run:
         fields["hide"] = [os.path.abspath(path) for path in path_list(fields.get("hide", ()))] or None
         reply = self._post("/api/runs", **fields)
+        warn(reply.get("warnings"))
         may_stop = bool(fields.get("stop_after") or fields.get("resume"))
-        return Run(self, reply["id"], reply["total"], traces, may_stop)
+        return Run(self, reply["id"], reply["total"], traces, may_stop, indexes)
 
     def _post(self, path: str, **fields: Any) -> Any:
         if isinstance(fields.get("timeout"), timedelta):
@@ -280,12 +296,21 @@ class Session(Endpoint):
 class Run:
     """Rollouts that the server is running. Iterating yields each as it finishes; leaving the loop cancels the rest."""
 
-    def __init__(self, server: Server, run_id: str, total: int, traces: bool, may_stop: bool = False) -> None:
+    def __init__(
+        self,
+        server: Server,
+        run_id: str,
+        total: int,
+        traces: bool,
+        may_stop: bool = False,
+        _indexes: Sequence[int] | None = None,
+    ) -> None:
         self.id = run_id
         self.total = total
         self._server = server
         self._traces = traces
         self._may_stop = may_stop
+        self._indexes = _indexes  # of the rows that were sent, in their file
         self._received = 0
 
     def cancel(self) -> None:
@@ -308,6 +333,8 @@ class Run:
                     for line in lines:
                         trace = self._server.trace(line["id"]) if self._traces else None
                         episode = replace(Episode.from_json(line), rows=self._server.rows(line["id"]), trace=trace)
+                        if self._indexes:
+                            episode = replace(episode, index=self._indexes[episode.index])
                         self._received += 1
                         yield episode
             except ServerError as error:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import subprocess
-from collections.abc import Iterable, Mapping
-from typing import Any, Union
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Union
 
 from ._embedded import binary
 from ._http import ServerError
@@ -14,30 +16,61 @@ from ._http import ServerError
 Task = Union[str, Mapping[str, Any]]
 Tasks = Union[Iterable[Task], "os.PathLike[str]"]
 
+SHAPING = ("prompt_field", "prompt_template", "id_field", "system", "setup", "check")
+CHOOSING = ("only", "skip", "limit", "skip_unsupported")
+
 
 class BadTaskFile(ServerError, ValueError):
     """A task file cannot be read, or holds a task that a server would refuse."""
 
 
-def read_tasks(tasks: Tasks, prompt_field: str | None) -> tuple[list[dict[str, Any]], str | None]:
-    """Return the task objects, and the absolute path of the file or folder that they are from, if any."""
+class Rows(NamedTuple):
+    """The rows to send to a server. From a file, they are only those that the options may choose."""
+
+    objects: list[dict[str, Any]]
+    indexes: Sequence[int]
+    """The place of each in the list or the file."""
+    ids: list[str] | None = None
+    file: str | None = None
+    hidden: Sequence[str] = ()
+    """The paths that hold the file's content."""
+
+
+def task_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a run's options that make tasks of rows, and choose among them."""
+    given = {name: options[name] for name in (*SHAPING, *CHOOSING) if options.get(name) is not None}
+    for name in given.keys() & {"only", "skip"}:
+        given[name] = [given[name]] if isinstance(given[name], str) else list(map(str, given[name]))
+    return given
+
+
+def read_tasks(tasks: Tasks, options: Mapping[str, Any]) -> Rows:
     if isinstance(tasks, os.PathLike):
-        path = os.path.abspath(tasks)
-        return _read_file(path, prompt_field or "prompt"), path
+        return _read_file(os.path.abspath(tasks), options)
     if isinstance(tasks, (str, Mapping)):
         raise TypeError("tasks must be a list of prompts or dicts, or the pathlib.Path of a task file")
-    if prompt_field:
-        raise TypeError("prompt_field is for a task file; give each dict a prompt")
-    return [{"prompt": task} if isinstance(task, str) else dict(task) for task in tasks], None
+    objects = [{"prompt": task} if isinstance(task, str) else dict(task) for task in tasks]
+    return Rows(objects, range(len(objects)))
 
 
-def _read_file(path: str, prompt_field: str) -> list[dict[str, Any]]:
+def _read_file(path: str, options: Mapping[str, Any]) -> Rows:
     """Have the program read the file here, since a server on another machine could not."""
-    os.stat(path)  # A missing file raises FileNotFoundError.
-    done = subprocess.run([binary(), "read-tasks", "--", path, prompt_field], capture_output=True, check=False)
+    if not glob.glob(path):
+        os.stat(path)  # A missing file raises FileNotFoundError.
+    command = [binary(), "read-tasks", "--", path]
+    done = subprocess.run(command, input=json.dumps(options).encode(), capture_output=True, check=False)
     if done.returncode:
         raise BadTaskFile(done.stderr.decode(errors="replace").strip().removeprefix("interpose: "), 400)
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    *rows, end = map(json.loads, done.stdout.splitlines())
+    warn(end["warnings"])
+    objects, indexes, ids = ([row[key] for row in rows] for key in ("object", "index", "id"))
+    return Rows(objects, indexes, ids, path, end["files"])
+
+
+def warn(lines: Iterable[str] | None) -> None:
+    """Say which tasks were skipped, and what those that run will lack."""
+    for line in lines or ():
+        warnings.warn(line, stacklevel=4)
 
 
 def path_list(paths: Iterable[str | os.PathLike[str]]) -> list[str]:

@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ._client import Run, Server
 from ._http import ServerError
 from ._streaks import Streaks
-from ._tasks import Tasks, path_list, read_tasks
+from ._tasks import CHOOSING, SHAPING, Tasks, path_list, read_tasks, task_options, warn
 from .records import Episode, ModelState
 
 __all__ = ["Cluster"]
@@ -106,6 +106,9 @@ class _Node:
             self._serve(model).trace(rollout_id)
             return True
         return False
+
+    def dry_run(self, model: _Model, request: dict[str, Any]) -> Any:
+        return self._serve(model)._post("/api/runs", **request, dry_run=True)
 
     def finished(self, model: _Model, request: dict[str, Any]) -> list[Episode] | None:
         """Return what this node has finished of the run that the request resumes, or None if it had no part in it."""
@@ -191,21 +194,44 @@ class Cluster:
         A rollout whose node is lost is run again elsewhere, so each task yields exactly n. Rollouts start only while
         the loop is being driven; leaving it cancels those that are running.
         """
-        objects, task_file = read_tasks(tasks, options.pop("prompt_field", None))
-        if task_file:
+        of_tasks = task_options(options)
+        rows = read_tasks(tasks, of_tasks)
+        choosing = {name: of_tasks[name] for name in CHOOSING if name in of_tasks}
+        options = {name: value for name, value in options.items() if name not in CHOOSING}
+        if isinstance(tasks, os.PathLike):
             # A node may have a copy of the driver's folder elsewhere, in which only the path as given finds the file.
-            options["hide"] = [*path_list(options.get("hide", ())), task_file, tasks]
-        yield from self._run([{"tasks": [task]} for task in objects], n, options, resumed={"tasks": objects})
+            as_given = () if os.path.isabs(tasks) else map(os.path.relpath, rows.hidden)
+            options["hide"] = [*path_list(options.get("hide", ())), *rows.hidden, *as_given]
+
+        whole = {"tasks": rows.objects, "task_ids": rows.ids, **choosing}
+        places = self._choose({**options, **whole}) if choosing else range(len(rows.objects))
+        parts = {i: {"tasks": [rows.objects[i]], "task_ids": rows.ids and [rows.ids[i]]} for i in places}
+        with closing(self._run(parts, n, options, resumed=whole)) as episodes:
+            for episode in episodes:
+                yield replace(episode, index=rows.indexes[episode.index])
+
+    def _choose(self, request: dict[str, Any]) -> Sequence[int]:
+        """Ask a node which of a request's tasks are to run: only a server knows what its harness and sandbox can."""
+        asked = {name: request.get(name) for name in ("tasks", "task_ids", "harness", "enforce", *SHAPING, *CHOOSING)}
+        while True:
+            node = min(self._add_nodes())
+            try:
+                reply = ray.get(self._call(node, "dry_run", self._model, asked))
+            except _LOST:
+                self._lose(node)
+                continue
+            warn(reply.get("warnings"))
+            return list(reply["chosen"])
 
     def fork(self, /, rollout_id: str, *, turn: int, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
         """Fork a rollout as `Server.fork` does. The forks run on the node whose store has it."""
         what = {"fork": {"id": rollout_id, "turn": turn}}
-        yield from self._run([what], n, options, resumed=what, only_on=self._node_with(rollout_id))
+        yield from self._run({0: what}, n, options, resumed=what, only_on=self._node_with(rollout_id))
 
     def replay(self, /, rollout_id: str, *, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
         """Replay a rollout as `Server.replay` does, on the node whose store has it."""
         what = {"replay": rollout_id}
-        yield from self._run([what], n, options, resumed=what, only_on=self._node_with(rollout_id))
+        yield from self._run({0: what}, n, options, resumed=what, only_on=self._node_with(rollout_id))
 
     def _node_with(self, rollout_id: str) -> str:
         self._add_nodes()
@@ -216,7 +242,7 @@ class Cluster:
 
     def _run(
         self,
-        tasks: list[dict[str, Any]],
+        tasks: dict[int, dict[str, Any]],
         n: int,
         options: dict[str, Any],
         resumed: dict[str, Any],
@@ -232,7 +258,7 @@ class Cluster:
         shared["name"] = resume or shared.get("name") or batch
 
         jobs: list[_Job] = []
-        for index, task in enumerate(tasks):
+        for index, task in tasks.items():
             done = finished.get(index, [])
             group = done[0].group if done else shared.get("group") or f"{batch}/{index}"
             jobs += [_Job(index, {**shared, **task, "group": group})] * (n - len(done))

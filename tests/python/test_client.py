@@ -153,6 +153,19 @@ def test_task_file_may_have_any_form_and_a_bad_one_is_refused_by_line(server):
         server.run(Path(__file__).parents[2] / "examples/tasks/harbor")
 
 
+def test_rows_are_shaped_and_chosen_in_a_list_as_in_shards(server):
+    rows = [{"q": "a"}, {"q": "b"}, {"q": "c", "tools": ["add"]}, {"q": "d"}]
+    for shard in (0, 1):
+        Path(f"rows-{shard}.jsonl").write_text("\n".join(map(json.dumps, rows[2 * shard : 2 * shard + 2])))
+    options = {"harness": "chat", "prompt_template": "Say {q}.", "check": "true", "skip": "1", "limit": 2}
+    for tasks in (rows, Path("rows-*.jsonl")):
+        with pytest.warns(UserWarning, match="tools are not offered") as warned:
+            episodes = sorted(server.run(tasks, **options), key=lambda e: e.index)
+        assert [(e.index, e.task["prompt"], e.reward) for e in episodes] == [(1, "Say b.", 1), (2, "Say c.", 1)]
+        assert len(warned) == 1
+    assert [e.task_id for e in episodes] == ["2", "3"]
+
+
 def test_task_file_is_kept_from_the_agent_and_from_its_forks(settings, monkeypatch):
     Path("repo").mkdir()
     check = "test -e shown && test ! -e tasks.jsonl && test ! -e key"

@@ -104,6 +104,19 @@ def test_task_file_is_hidden_and_a_run_is_stopped_resumed_and_forked(settings, t
         assert [(e.reward, e.turns) for e in cluster.replay(forks[0].id)] == [(1, 0)]
 
 
+def test_rows_are_shaped_and_chosen_once_for_all_nodes(settings, tmp_path):
+    rows = [{"q": [{"type": "video"}]}, {"q": "a"}, {"q": "b"}, {"q": "c"}, {"q": "d"}]
+    file = tmp_path / "rows.jsonl"
+    file.write_text("\n".join(map(json.dumps, rows)))
+    options = {"harness": "chat", "prompt_field": "q", "check": "true", "skip": "2", "limit": 2}
+    with Cluster(**settings) as cluster:
+        for tasks in (rows, file):
+            with pytest.warns(UserWarning, match="skipped: .*video"):
+                episodes = list(cluster.run(tasks, skip_unsupported=True, **options))
+            assert sorted((e.index, e.task["prompt"], e.reward) for e in episodes) == [(2, "b", 1), (3, "c", 1)]
+    assert sorted(e.task_id for e in episodes) == ["3", "4"]
+
+
 def test_bad_setting_is_raised_on_the_driver(settings):
     with pytest.raises(ServerError, match="unknown flag: --max-turn"):
         Cluster(max_turn=3, **settings)

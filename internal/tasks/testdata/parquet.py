@@ -1,6 +1,7 @@
-"""Writes tasks.parquet, with the nested and empty cells that real data sets have."""
+"""Writes tasks.parquet, and the same as Arrow, with the nested and empty cells that real data sets have."""
 
 import pyarrow as pa
+import pyarrow.feather as feather
 import pyarrow.parquet as pq
 
 table = pa.table(
@@ -22,3 +23,8 @@ table = pa.table(
     }
 )
 pq.write_table(table, "tasks.parquet", row_group_size=1, compression="zstd")
+
+table = table.set_column(2, "check", table["check"].dictionary_encode())
+feather.write_feather(table, "tasks.feather", compression="lz4")
+with pa.ipc.new_stream("tasks.arrow", table.schema) as stream:
+    stream.write_table(table, max_chunksize=1)
