@@ -39,13 +39,19 @@ func (s *site) check(ctx context.Context) ([]trace.Score, error) {
 	// A policy must not get out of a 0 by locking or removing its workspace.
 	_ = os.Mkdir(s.workspace, 0o755)
 	_ = os.Chmod(s.workspace, 0o755)
-	if err := s.openBox(ctx, "check", spec); err != nil {
-		return nil, err
-	}
-	result, err := s.box.Run(ctx, sandbox.Shell(s.task.Check, s.env()...))
+	files, env, err := s.giveCheckFiles()
 	if err != nil {
 		return nil, err
 	}
+	spec.ReadOnly = map[string]string{checkFilesDir: files}
+	if err := s.openBox(ctx, "check", spec); err != nil {
+		return nil, err
+	}
+	result, err := s.box.Run(ctx, sandbox.Shell(s.task.Check, append(s.env(), env...)...))
+	if err != nil {
+		return nil, err
+	}
+	s.warnOfWithheldTask(result.Output)
 	if s.cannotStart(ctx, result.Code) {
 		return nil, s.hint(fmt.Errorf("cannot start: %s", strings.TrimSpace(result.Output)))
 	}

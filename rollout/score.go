@@ -99,6 +99,7 @@ func missed(s trace.Summary, scorer string) bool {
 // score runs the task's own steps and then the scorers. It stores all their
 // scores at once or, if ctx is cancelled, none: a part would give a wrong reward.
 func (s *site) score(ctx context.Context, summary trace.Summary, steps []step) (trace.Summary, error) {
+	s.sealed = summary.ID
 	var scores []trace.Score
 	for _, step := range append(steps, s.scorerSteps(summary.ID)...) {
 		for _, score := range s.tryStep(ctx, step, summary) {

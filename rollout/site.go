@@ -20,6 +20,8 @@ type site struct {
 	task *tasks.Task
 	// hidden is the job's own list.
 	hidden []string
+	// sealed is the ID of the rollout that is being scored, once there is one.
+	sealed string
 
 	// Paths differ between rollouts by the ID alone, which a replay relies on.
 	scratch   *workspace.Scratch

@@ -60,6 +60,9 @@ func mounts(spec Spec, self string) []mount {
 	for target, source := range spec.Shared {
 		list = append(list, mount{source: source, target: target, writable: true})
 	}
+	for target, source := range spec.ReadOnly {
+		list = append(list, mount{source: source, target: target})
+	}
 	// Of two mounts on one path the later wins: a mask, or a folder of the box.
 	slices.Reverse(list)
 	slices.SortStableFunc(list, func(a, b mount) int { return cmp.Compare(a.target, b.target) })

@@ -50,8 +50,8 @@ type Spec struct {
 	Mounts, Hidden []string
 	// Program, if set, is the host's path of the interpose program, for commands to run.
 	Program string
-	// Shared maps further writable folders inside to the host's.
-	Shared map[string]string
+	// Shared maps further writable folders inside to the host's, and ReadOnly those that are not.
+	Shared, ReadOnly map[string]string
 	// Offline withholds the allowed hosts.
 	Offline bool
 	Machine
