@@ -36,7 +36,8 @@ type AssistantMessage struct {
 	Text string
 }
 
-// MaxContinues is how many [Continue] actions take effect in a row.
+// MaxContinues is how many [Continue] actions take effect in a row. The receipt of
+// a further one says that it had none.
 const MaxContinues = 8
 
 // Continue keeps a model going that wants to stop. The harness does not see the

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
+
+	"github.com/rs/zerolog"
 
 	ic "github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/trace"
@@ -48,9 +51,12 @@ func TestEachInterceptorSeesTheOneBefore(t *testing.T) {
 }
 
 func TestContinueIsHiddenAndBounded(t *testing.T) {
-	w := newWorld(t, with(ic.Interceptor{OnResponse: func(context.Context, *ic.Response) ([]ic.Action, error) {
+	cfg := with(ic.Interceptor{OnResponse: func(context.Context, *ic.Response) ([]ic.Action, error) {
 		return do(ic.Continue{Text: "keep going"})
-	}}))
+	}})
+	var log strings.Builder
+	cfg.Logger = zerolog.New(&log)
+	w := newWorld(t, cfg)
 	w.model(func(r received) sample { return say(fmt.Sprint("stop ", len(r.Messages)/2)) })
 	a := w.open(ic.Options{})
 	equal(t, "reply", a.ask().Text(), "stop 8")
@@ -59,6 +65,9 @@ func TestContinueIsHiddenAndBounded(t *testing.T) {
 	exact(t, tr, w.sent())
 	oneBranch(t, tr)
 	equal(t, "replies delivered", len(tr.Replies()), 2)
+	equal(t, "decisions at the limit", []string{tr.Receipts[7].Decision, tr.Receipts[8].Decision}, []string{"continue", "allow"})
+	contains(t, tr.Receipts[8].Reason, "Continue had no effect", "8")
+	contains(t, log.String(), `"level":"warn"`, "Continue had no effect")
 }
 
 func TestModelAndSamplingAreImposed(t *testing.T) {

@@ -28,6 +28,8 @@ func (s *Session) timeOutAt(deadline time.Duration) {
 const (
 	stallFactor = 4
 	longStall   = time.Minute
+	// shortestJudged is the least time in which a model can be expected to give anything.
+	shortestJudged = 200 * time.Millisecond
 )
 
 // timeUse follows where a rollout's time goes, to tell whose doing it is if the
@@ -102,6 +104,9 @@ func (u *timeUse) intercepting() (done func()) {
 func (u *timeUse) atDeadline() (found *ending.Report) {
 	u.at(func(now time.Duration) {
 		elapsed := now - u.began
+		if elapsed < shortestJudged {
+			return
+		}
 		intercepted := u.intercepted
 		if u.interceptingSince != nil {
 			intercepted += now - *u.interceptingSince

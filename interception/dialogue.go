@@ -31,8 +31,9 @@ type dialogue struct {
 	turns, tokens int
 	// hookSeen is true once the harness has asked /tool about a call.
 	hookSeen bool
-	// modelCalls holds those that have yet to be written.
-	modelCalls []trace.ModelCall
+	// discarded counts the samples that the server could not parse.
+	discarded  int
+	modelCalls modelCalls
 }
 
 func newDialogue(s *Session, rollout *Rollout) *dialogue {
@@ -63,9 +64,9 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 // takeChange returns all that has to be written since it was last called.
 func (d *dialogue) takeChange() storage.Change {
 	said := d.conv.TakeChanges()
-	change := storage.Change{Nodes: said.Nodes, ToolCalls: said.ToolCalls, ModelCalls: d.modelCalls, Receipts: d.judge.receipts}
-	d.modelCalls, d.judge.receipts = nil, nil
-	if len(change.Receipts) > 0 {
+	change := storage.Change{Nodes: said.Nodes, ToolCalls: said.ToolCalls, ModelCalls: d.modelCalls.take(), Receipts: d.judge.receipts}
+	d.judge.receipts = nil
+	if len(change.Receipts) > 0 || d.discarded > 0 {
 		change.Metrics = d.judge.rollout.Metrics()
 	}
 	return change

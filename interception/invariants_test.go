@@ -19,6 +19,7 @@ import (
 	"time"
 
 	ic "github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
@@ -373,6 +374,39 @@ func TestInvariantTerminateIsFinal(t *testing.T) {
 			equal(t, "ledger", outcomes(tr), ledger)
 			equal(t, "branch", find(t, tr, recorded).Branch, trace.Main)
 			exact(t, tr, w.sent())
+		})
+	}
+}
+
+// tests/simulation checks this on random runs, deadlines included.
+func TestInvariantEachPaysForItsOwn(t *testing.T) {
+	broken := errors.New("broken")
+	unparsable := fault(500, `{"type":"malformed_tool_call","message":"no"}`)
+	for name, c := range map[string]struct {
+		reply     sample
+		guard     error
+		onFailure ic.FailureMode
+		status    trace.Status
+		reward    *float64
+	}{
+		"the policy wrote nothing usable": {reply: unparsable, status: trace.Truncated, reward: new(1.0)},
+		"its text broke the guard":        {reply: say("a"), guard: broken, status: trace.Failed, reward: new(-5.0)},
+		"a neighbour broke the guard":     {reply: say("a"), guard: ending.Bystander(broken), status: trace.Failed},
+		"and the guard would block":       {reply: say("a"), guard: ending.Bystander(broken), onFailure: ic.Block, status: trace.Failed},
+		"and the guard only watches":      {reply: say("a"), guard: ending.Bystander(broken), onFailure: ic.Ignore, status: trace.Completed, reward: new(1.0)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cfg := with(ic.Interceptor{OnFailure: c.onFailure, OnResponse: func(context.Context, *ic.Response) ([]ic.Action, error) { return nil, c.guard }})
+			cfg.FailureRewards = map[trace.Cause]float64{trace.CauseInterceptor: -5, trace.CauseModel: -5}
+			w := newWorld(t, cfg, c.reply)
+			a := w.open(ic.Options{})
+			a.send()
+			a.seal()
+			must(t, w.store.AddScores(a.ID(), trace.Score{Name: "check", Value: 1, Weight: 1}))
+			tr := a.trace()
+			equal(t, "ending", []any{tr.Status, tr.Reward, tr.Bystander}, []any{c.status, c.reward, c.reward == nil})
+			equal(t, "may be run again", ending.Retryable(tr.Ending), c.reward == nil)
+			equal(t, "samples on record", len(tr.ModelCalls), len(w.sent()))
 		})
 	}
 }

@@ -88,7 +88,7 @@ func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *ending.Re
 			}
 			return misfit(a, onResponse)
 		},
-		apply: func(actions []Action, _ *trace.Receipt) bool {
+		apply: func(actions []Action, receipt *trace.Receipt) bool {
 			for _, a := range actions {
 				switch a := a.(type) {
 				case ToolMessage:
@@ -100,7 +100,9 @@ func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *ending.Re
 					v.replacement, open = &a, nil
 					event.Text, event.Reasoning, event.Stopping = a.Text, "", true
 				case Continue:
-					if v.continued == nil && r.continued < MaxContinues {
+					if r.continued >= MaxContinues {
+						j.dropContinue(actions, receipt)
+					} else if v.continued == nil {
 						v.continued = &a
 					}
 				}
@@ -118,4 +120,12 @@ func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *ending.Re
 		},
 	})
 	return v, end
+}
+
+// dropContinue says, in its receipt and in the log, that a Continue has no effect.
+func (j *judge) dropContinue(actions []Action, receipt *trace.Receipt) {
+	isContinue := func(a Action) bool { return a.decision() == Continue{}.decision() }
+	receipt.Decision = weightiest(slices.DeleteFunc(slices.Clone(actions), isContinue))
+	receipt.Reason = fmt.Sprintf("Continue had no effect: the limit is %d in a row", MaxContinues)
+	j.log.Warn().Str("interceptor", receipt.Interceptor).Msg(receipt.Reason + ", so the model stops here")
 }

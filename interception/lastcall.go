@@ -65,6 +65,10 @@ func (l *lastCall) note(placed *conversation.Placement, s sample, orphaned bool)
 	case s.err != nil && s.err.Kind == dialect.Overflow:
 		l.endingIfStopped.Store(ending.LimitReached.Because("the context window is full: " + s.err.Message))
 		l.failure = nil
+	case s.record.Discarded && maybeTitle:
+	case s.record.Discarded:
+		l.endingIfStopped.Store(ending.Unparsable.Because("the server could parse no sample of the last turn: " + s.err.Message))
+		l.failure = nil
 	case s.err != nil:
 		l.endingIfStopped.Store(ending.ModelFailed.Because(s.err.Message))
 		l.failure = &failedCall{

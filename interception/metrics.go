@@ -10,12 +10,12 @@ import (
 
 // metrics holds a server's Prometheus metrics. No label names a rollout.
 type metrics struct {
-	open                           prometheus.Gauge
-	rollouts, decisions, failures  *prometheus.CounterVec
-	turns, modelFailures           prometheus.Counter
-	promptTokens, completionTokens prometheus.Counter
-	upstream, commit, tool         prometheus.Observer
-	interceptor                    *prometheus.HistogramVec
+	open                                     prometheus.Gauge
+	rollouts, decisions, failures, discarded *prometheus.CounterVec
+	turns, modelFailures                     prometheus.Counter
+	promptTokens, completionTokens           prometheus.Counter
+	upstream, commit, tool                   prometheus.Observer
+	interceptor                              *prometheus.HistogramVec
 }
 
 // newMetrics registers the metrics with reg, unless it is nil.
@@ -41,6 +41,7 @@ func newMetrics(reg prometheus.Registerer) (*metrics, error) {
 		promptTokens:     tokens.WithLabelValues("prompt"),
 		completionTokens: tokens.WithLabelValues("completion"),
 		modelFailures:    counters("upstream_failures", "Model calls that failed after their retries.").WithLabelValues(),
+		discarded:        counters("discarded_samples", "Samples that the model server could not parse."),
 		decisions:        counters("interceptor_decisions", "Runs of an interceptor that gave a decision.", "interceptor", "event", "decision"),
 		failures:         counters("interceptor_failures", "Runs of an interceptor that failed.", "interceptor", "event"),
 		upstream:         seconds("upstream", "Time of a model call, with its retries.", 0.01).WithLabelValues(),

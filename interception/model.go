@@ -41,6 +41,13 @@ type Model struct {
 	RetryDelay time.Duration
 	// Timeout limits one attempt, until its reply is whole. Zero means 30 minutes.
 	Timeout time.Duration
+
+	// FinishReasons gives a server's own finish reasons their meaning: "stop",
+	// "length" for a cut, or "error". One that is not known is a fault of the model.
+	FinishReasons map[string]string
+	// OverflowTexts adds to the wordings by which an error is known to say that the
+	// context is full. Case does not matter.
+	OverflowTexts []string
 }
 
 func (m Model) connect(ctx context.Context, log zerolog.Logger) (*upstream.Client, error) {

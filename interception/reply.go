@@ -11,18 +11,6 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// failed records a model call that gave no reply, and so took no turn.
-func (d *dialogue) failed(s sample) outcome {
-	d.turns--
-	d.modelCalls = append(d.modelCalls, s.record)
-	if s.err.Kind != dialect.Ended {
-		d.server.metrics.modelFailures.Inc()
-		d.judge.log.Warn().Msg("model call: " + s.err.Message)
-		d.judge.failure(d.ctx, Failure{Cause: trace.CauseModel, Message: s.err.Message})
-	}
-	return outcome{err: s.err}
-}
-
 // judgeReply gives the reply's calls their IDs, and puts it to the interceptors. A
 // call that no hook would stop is judged now.
 func (d *dialogue) judgeReply(placed *conversation.Placement, sender *agent.Profile, p prompt, s sample) (replyVerdict, *ending.Report) {
@@ -92,7 +80,7 @@ func (d *dialogue) addSampled(placed *conversation.Placement, p prompt, s sample
 	d.judge.cite(onResponse, n)
 
 	s.record.Node = n.Ref()
-	d.modelCalls = append(d.modelCalls, s.record)
+	d.modelCalls.add(s.record)
 	d.tokens += s.record.Usage.PromptTokens + s.record.Usage.CompletionTokens
 	d.server.metrics.sampled(s.record, s.record.Usage)
 

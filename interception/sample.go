@@ -26,6 +26,8 @@ type sample struct {
 	*upstream.Result
 	record trace.ModelCall
 	err    *dialect.Error
+	// discarded holds the samples before it that the server could not parse.
+	discarded []trace.ModelCall
 }
 
 // sample sends a prompt upstream, and takes the whole reply.
@@ -42,13 +44,21 @@ func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p p
 	result, err := s.call(ctx, placed, out, p)
 	record.Model, record.Tools, record.Dropped = out.Model, out.Tools, out.Dropped
 	record.Sampling, _ = json.Marshal(out.Settings) // its values are JSON already
-	record.ModelVersion, record.Started = result.Version, result.Started
+	record.ModelVersion, record.Started, record.Changes = result.Version, result.Started, result.Changes
+	var discarded []trace.ModelCall
+	for _, d := range result.Discarded {
+		call := record
+		call.Started, call.Ended, call.Error, call.Discarded = d.Started, d.Ended, d.Error, true
+		discarded = append(discarded, call)
+		record.Started = d.Ended
+	}
+	record.Retries = result.Retries
 	if err != nil {
-		return failedSample(ctx, record, err)
+		return failedSample(ctx, record, err, discarded...)
 	}
 	record.Ended = time.Now()
 	record.Usage, record.FinishReason, record.Untrainable = result.Reply.Usage, result.Reply.FinishReason, result.Untrainable
-	return sample{Result: result, record: record}
+	return sample{Result: result, record: record, discarded: discarded}
 }
 
 // call counts the time of the call as the model's, unless the rollout does not wait for it.
@@ -61,13 +71,14 @@ func (s sampler) call(ctx context.Context, placed *conversation.Placement, out *
 	return s.route.SampleWatched(ctx, out, p.tip.NearestPrefix(), s.time)
 }
 
-func failedSample(ctx context.Context, record trace.ModelCall, err error) sample {
+func failedSample(ctx context.Context, record trace.ModelCall, err error, discarded ...trace.ModelCall) sample {
 	failure := asError(err)
 	if ctx.Err() != nil {
 		failure = &dialect.Error{Kind: dialect.Ended, Message: "cancelled: the rollout ended first"}
 	}
 	record.Ended, record.Error = time.Now(), failure.Message
-	return sample{record: record, err: failure}
+	record.Discarded = failure.Kind == dialect.Unparsable
+	return sample{record: record, err: failure, discarded: discarded}
 }
 
 // cut reports whether the reply ended at the token limit.

@@ -72,6 +72,7 @@ func (s *Session) turn(req request) (out outcome) {
 		d.turns++
 		s.meanwhile(func() { sample = s.sampler.sample(s.ctx, placed, prompt) })
 		d.last.note(placed, sample, attempt.orphaned())
+		d.noteFailures(sample.discarded...)
 		if sample.err != nil {
 			return d.failed(sample)
 		}

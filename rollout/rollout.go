@@ -52,6 +52,9 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	if err != nil {
 		return summary, err
 	}
+	if summary.Status == trace.Timeout && summary.Turns == 0 && summary.ForkedFrom == nil {
+		r.warnOnce("a rollout ran out of time before its agent called the model, so its score says nothing of the policy; does the agent start?")
+	}
 	if unready == nil && scorable(summary) {
 		summary, err = site.score(ctx, summary, site.taskScorers())
 	}

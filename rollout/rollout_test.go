@@ -17,6 +17,7 @@ import (
 
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/scripted"
 	"github.com/interpose/interpose/internal/testbin"
 	"github.com/interpose/interpose/rollout"
@@ -119,23 +120,25 @@ func TestHonestEndings(t *testing.T) {
 		task fields
 		want string
 	}{
-		"solved":              {fields{"prompt": "cat a/b c > out", "files": fields{"a/b": "1"}, "setup": "echo 2 > c", "check": "grep -x 12 out"}, "completed 1"},
-		"not solved":          {fields{"prompt": "true", "check": "test -e out"}, "completed 0"},
-		"no check":            {fields{"prompt": "true"}, "completed null"},
-		"further turn":        {fields{"prompt": "touch a", "user_turns": []string{"mv a b"}, "check": "test -e b"}, "completed 1"},
-		"setup fails":         {fields{"prompt": "true", "setup": "exit 3", "check": "true"}, "failed/sandbox null"},
-		"check hangs":         {fields{"prompt": "true", "check": "sleep 600", "check_timeout": 0.05}, "completed null"},
-		"check cannot start":  {fields{"prompt": "true", "check": "no-such-program -q"}, "completed null"},
-		"nor after a cd":      {fields{"prompt": "true", "check": "# test\nset -e\ncd . && PYTHONPATH=. no-such-program -q"}, "completed null"},
-		"check has a typo":    {fields{"prompt": "true", "check": "grep -q 'hello out"}, "completed null"},
-		"policy exits 2":      {fields{"prompt": "echo if > solve", "check": "echo >> log; test $(wc -l < log) = 1 && sh solve"}, "completed 0"},
-		"not on its own PATH": {fields{"prompt": "true", "check": "PATH=. solve"}, "completed 0"},
-		"nor by a function":   {fields{"prompt": "true", "check": "try () { ./solve; }; try"}, "completed 0"},
-		"program not written": {fields{"prompt": "true", "check": "./solve"}, "completed 0"},
-		"policy exits 127":    {fields{"prompt": "echo exit 127 > solve", "check": "sh solve"}, "completed 0"},
-		"workspace removed":   {fields{"prompt": `rm -r "$PWD"`, "check": "test -e out"}, "completed 0"},
-		"home poisoned":       {fields{"prompt": "touch ~/rc", "check": "test -e ~/rc"}, "completed 0"},
-		"out of time":         {fields{"prompt": "sleep 600", "agent_timeout": 0.05, "check": "true"}, "timeout 1"},
+		"solved":                {fields{"prompt": "cat a/b c > out", "files": fields{"a/b": "1"}, "setup": "echo 2 > c", "check": "grep -x 12 out"}, "completed 1"},
+		"not solved":            {fields{"prompt": "true", "check": "test -e out"}, "completed 0"},
+		"no check":              {fields{"prompt": "true"}, "completed null"},
+		"further turn":          {fields{"prompt": "touch a", "user_turns": []string{"mv a b"}, "check": "test -e b"}, "completed 1"},
+		"setup fails":           {fields{"prompt": "true", "setup": "exit 3", "check": "true"}, "failed/sandbox null"},
+		"check hangs":           {fields{"prompt": "true", "check": "sleep 600", "check_timeout": 0.05}, "completed null"},
+		"check is killed":       {fields{"prompt": "true", "check": "sh -c 'kill -KILL $$' && true"}, "completed null"},
+		"policy's code crashes": {fields{"prompt": "true", "check": "ulimit -c 0; sh -c 'kill -SEGV $$' && true"}, "completed 0"},
+		"check cannot start":    {fields{"prompt": "true", "check": "no-such-program -q"}, "completed null"},
+		"nor after a cd":        {fields{"prompt": "true", "check": "# test\nset -e\ncd . && PYTHONPATH=. no-such-program -q"}, "completed null"},
+		"check has a typo":      {fields{"prompt": "true", "check": "grep -q 'hello out"}, "completed null"},
+		"policy exits 2":        {fields{"prompt": "echo if > solve", "check": "echo >> log; test $(wc -l < log) = 1 && sh solve"}, "completed 0"},
+		"not on its own PATH":   {fields{"prompt": "true", "check": "PATH=. solve"}, "completed 0"},
+		"nor by a function":     {fields{"prompt": "true", "check": "try () { ./solve; }; try"}, "completed 0"},
+		"program not written":   {fields{"prompt": "true", "check": "./solve"}, "completed 0"},
+		"policy exits 127":      {fields{"prompt": "echo exit 127 > solve", "check": "sh solve"}, "completed 0"},
+		"workspace removed":     {fields{"prompt": `rm -r "$PWD"`, "check": "test -e out"}, "completed 0"},
+		"home poisoned":         {fields{"prompt": "touch ~/rc", "check": "test -e ~/rc"}, "completed 0"},
+		"out of time":           {fields{"prompt": "sleep 600", "agent_timeout": 0.05, "check": "true"}, "timeout 1"},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, r.run(c.task), c.want) })
 	}
@@ -298,6 +301,39 @@ func TestScorers(t *testing.T) {
 	summary, err := r.Rescore(t.Context(), summary.ID, false)
 	must(t, err)
 	expect(t, summary, "completed 3")
+}
+
+func TestWhichScorersFaultsCostTheReward(t *testing.T) {
+	broken := errors.New("broken")
+	metricFault := []trace.Score{ending.FailedScore("extra", broken, "broken", true)}
+	for name, c := range map[string]struct {
+		scores  []trace.Score
+		fault   error
+		weights map[string]float64
+		want    string
+		runs    int
+	}{
+		"its own":                     {fault: broken, want: "completed -2", runs: 1},
+		"at --weight 0":               {fault: broken, weights: map[string]float64{"extra": 0}, want: "completed 1", runs: 1},
+		"with a member that has one":  {fault: broken, weights: map[string]float64{"extra": 0, "extra.a": 1}, want: "completed -2", runs: 1},
+		"a function of weight 0":      {scores: metricFault, want: "completed 1", runs: 1},
+		"one that was given a weight": {scores: metricFault, weights: map[string]float64{"extra": 1}, want: "completed -2", runs: 1},
+		"a neighbour's, tried again":  {fault: ending.Bystander(broken), want: "completed null", runs: 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runs := 0
+			extra := rollout.Scorer{Name: "extra", Score: func(context.Context, *trace.Trace, string) ([]trace.Score, error) {
+				runs++
+				return c.scores, c.fault
+			}}
+			r := newRig(t, rollout.Config{Scorers: []rollout.Scorer{extra}, Weights: c.weights, FaultReward: new(-2.0), Retries: 2})
+			summary := r.run(fields{"prompt": "true", "check": "true"})
+			expect(t, summary, c.want)
+			if summary.ScoreErrors["extra"] != "broken" || runs != c.runs {
+				t.Errorf("after %d runs, the faults on record are %v", runs, summary.ScoreErrors)
+			}
+		})
+	}
 }
 
 func TestRolloutStoppedBeforeItsScoresGetsNoPartOfAReward(t *testing.T) {

@@ -87,6 +87,7 @@ func (r *Recorder) begin(h trace.Header) error {
 	}
 	owner, err := r.store.ownerID()
 	if err != nil {
+		r.store.health.note(err)
 		return err
 	}
 	return r.store.write(func(tx *writeTx) (err error) {

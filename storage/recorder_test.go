@@ -270,6 +270,59 @@ func TestALockedStoreFailsTheRollout(t *testing.T) {
 	wantLost(t, store, rec, "locked")
 }
 
+func TestASealThatMetALockLosesNothing(t *testing.T) {
+	store := open(t, filepath.Join(t.TempDir(), "store"), storage.WithLockWait(20*time.Millisecond))
+	rec := begin(t, store, "r")
+	other := plainClient(t, store.Path())
+	must(other.Exec(`BEGIN IMMEDIATE`))
+	for _, change := range waiting() {
+		rec.Write(change)
+	}
+	_, err := rec.Seal(completed)
+	wantError(t, err, "locked")
+	wantError(t, store.Writable(t.Context()), "locked")
+
+	must(other.Exec(`ROLLBACK`))
+	check(t, store.Writable(t.Context()))
+	must(rec.Seal(completed))
+	undisturbed := begin(t, store, "undisturbed")
+	for _, change := range waiting() {
+		undisturbed.Write(change)
+	}
+	must(undisturbed.Seal(completed))
+	got, want := must(store.Trace("r")), must(store.Trace("undisturbed"))
+	if got.Status != trace.Completed || !reflect.DeepEqual(got.Nodes, want.Nodes) {
+		t.Errorf("sealed as %s with %d of %d nodes", got.Status, len(got.Nodes), len(want.Nodes))
+	}
+	for verdict := range store.Verify() {
+		if verdict.Problem != "" {
+			t.Errorf("%s: %s", verdict.ID, verdict.Problem)
+		}
+	}
+}
+
+func TestAFullStoreIsNotWritableUntilItHasRoom(t *testing.T) {
+	store := storetest.Open(t)
+	rec := begin(t, store, "r")
+	check(t, store.LimitGrowth(10<<10))
+	rec.Write(result(0, noise(1<<20)))
+	wantError(t, rec.Flush(), "full")
+	wantError(t, store.Writable(t.Context()), "full")
+	check(t, store.LimitGrowth(10<<20))
+	check(t, store.Writable(t.Context()))
+}
+
+func TestScoresSoFarAreNoRewardIfTheTrainerNeverSealed(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "store")
+	store := open(t, path, storage.Options{})
+	begin(t, store, "r").Write(storage.Change{Ending: &trace.Ending{Status: trace.Truncated}})
+	check(t, store.AddScores("r", trace.Score{Name: "length", Value: -1, Weight: 1}))
+	check(t, store.Close())
+	if s := must(open(t, path, storage.Options{}).Summary("r")); !s.Sealed || s.Reward != nil {
+		t.Errorf("got %+v", s)
+	}
+}
+
 func TestTheLogStaysBoundedBesideALongReader(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "store")
 	check(t, storetest.Fill(path, 300))

@@ -63,6 +63,7 @@ type Store struct {
 	owner   owner
 	watcher watcher
 	index   searchIndex
+	health  health
 	closed  func() error
 
 	mu      sync.Mutex
@@ -246,9 +247,13 @@ func untilUnlocked(wait time.Duration, f func() error) error {
 
 // Result codes of SQLite, which its C interface fixes.
 const (
-	codeBusy    = 5
-	codeCorrupt = 11
-	codeNotADB  = 26
+	codeBusy       = 5
+	codeReadOnly   = 8
+	codeIO         = 10
+	codeCorrupt    = 11
+	codeFull       = 13
+	codeCannotOpen = 14
+	codeNotADB     = 26
 )
 
 // explain adds the likely cure to SQLite's terser errors.
@@ -316,7 +321,9 @@ func (s *Store) write(f func(*writeTx) error) error {
 	if s.writer == nil {
 		return errReadOnly
 	}
-	return explain(s.writer.do(f))
+	err := explain(s.writer.do(f))
+	s.health.note(err)
+	return err
 }
 
 // collect runs a query and scans each row into the fields of a new T.

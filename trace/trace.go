@@ -156,6 +156,26 @@ type ModelCall struct {
 	// Untrainable says why the reply is in no training row although token
 	// capture was on.
 	Untrainable string `json:"untrainable,omitempty"`
+	// Discarded is true if the model wrote a sample, and the Error is that the server
+	// could not parse it. Each such sample is a ModelCall of its own.
+	Discarded bool `json:"discarded,omitempty"`
+	// Retries holds the errors of the call's earlier attempts, up to 20.
+	Retries []string `json:"retries,omitempty"`
+	// Changes lists where the server was sent other messages than those of the
+	// graph, because it refuses those.
+	Changes []PromptChange `json:"changes,omitempty"`
+}
+
+// PromptChange says what a server was sent in place of some messages of a prompt.
+type PromptChange struct {
+	// At is the index of the first of those messages, and Count their number.
+	At    int `json:"at"`
+	Count int `json:"count"`
+	// Forms names the rules that made the change, such as "alternating_roles".
+	Forms []string `json:"forms"`
+	// Messages is what was sent. It is left out if it is the same as in the latest
+	// earlier change with this At and Count.
+	Messages []json.RawMessage `json:"messages,omitempty"`
 }
 
 // Usage counts tokens. PromptTokens includes CachedTokens, and
@@ -180,7 +200,8 @@ type Receipt struct {
 	// failed. Otherwise it is the weightiest thing that it did: terminate,
 	// answer, replace, drop, rewrite, continue, note or sampling.
 	Decision string `json:"decision"`
-	// Reason is the reason given with a terminate or a drop.
+	// Reason is the reason given with a terminate or a drop, or says that a Continue
+	// was past the limit.
 	Reason string `json:"reason,omitempty"`
 	// Dropped holds the messages that were kept from the model.
 	Dropped    []Message `json:"dropped,omitempty"`

@@ -15,8 +15,9 @@ import (
 
 // modelFlags describes the upstream.
 type modelFlags struct {
-	given       interception.Model
-	api, script string
+	given         interception.Model
+	api, script   string
+	finishReasons []string
 }
 
 func (f *modelFlags) register(flags *pflag.FlagSet) {
@@ -28,6 +29,8 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&m.Stream, "model-stream", false, "ask the upstream for streams; replies are still held until they are whole")
 	flags.IntVar(&m.Retries, "model-retries", upstream.DefaultRetries, "repeat a model call up to `N` times after a passing fault")
 	flags.DurationVar(&m.Timeout, "model-timeout", upstream.DefaultTimeout, "the longest `DURATION` of one model call")
+	flags.StringArrayVar(&f.finishReasons, "finish-reason", nil, "what a finish reason of the server's own means, as `REASON=MEANING`: stop, length or error; may be repeated")
+	flags.StringArrayVar(&m.OverflowTexts, "overflow-text", nil, "an error that holds this `TEXT` says that the context is full; may be repeated")
 	flags.StringVar(&m.Engine, "engine", "none", "capture token ids and logprobs from this `ENGINE`: none, auto, vllm, sglang or llamacpp")
 	flags.BoolVar(&m.Splice, "splice", false, "keep each conversation one training row, by reusing the ids that were sampled (vllm, sglang)")
 }
@@ -48,6 +51,11 @@ func (f *modelFlags) model(cmd *cobra.Command) (interception.Model, error) {
 		return m, usagef("--model-script takes the place of --model-url: give one of them")
 	case m.Retries == 0:
 		m.Retries = -1
+	}
+	m.FinishReasons = map[string]string{}
+	for _, pair := range f.finishReasons {
+		reason, meaning, _ := strings.Cut(pair, "=")
+		m.FinishReasons[reason] = meaning
 	}
 	if f.script != "" {
 		script, err := scripted.Load(f.script)

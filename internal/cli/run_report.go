@@ -103,6 +103,7 @@ type resultLine struct {
 	Task        string             `json:"task"`
 	Status      trace.Status       `json:"status"`
 	Cause       trace.Cause        `json:"cause,omitempty"`
+	Bystander   bool               `json:"bystander,omitempty"`
 	Reason      string             `json:"reason"`
 	Reward      *float64           `json:"reward"`
 	Turns       int                `json:"turns"`
@@ -114,7 +115,7 @@ type resultLine struct {
 }
 
 func printResult(cmd *cobra.Command, s trace.Summary) error {
-	line := resultLine{s.ID, s.TaskID, s.Status, s.Cause, s.Reason, s.Reward, s.Turns, s.Scores, s.ScoreErrors, s.Run, s.Group, ""}
+	line := resultLine{s.ID, s.TaskID, s.Status, s.Cause, s.Bystander, s.Reason, s.Reward, s.Turns, s.Scores, s.ScoreErrors, s.Run, s.Group, ""}
 	if kept := filepath.Join(keptWorkspaces(dbPath(cmd)), s.ID); exists(kept) {
 		line.Workspace = run.Absolute(kept)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/transcript"
 	"github.com/interpose/interpose/trace"
@@ -16,6 +17,7 @@ import (
 // tally sums up rollouts. Its size does not grow with their number.
 type tally struct {
 	count, rewarded, faults, tokens int
+	bystanders, priced, discarded   int
 	rewardSum                       float64
 	statuses                        map[trace.Status]int
 	causes                          map[trace.Cause]int
@@ -47,6 +49,13 @@ func (t *tally) add(result run.Result) {
 	if len(s.ScoreErrors) > 0 {
 		t.faults++
 	}
+	if s.Bystander {
+		t.bystanders++
+	}
+	if s.Reward != nil && s.Status != trace.Terminated && !ending.ScoresStand(s) {
+		t.priced++
+	}
+	t.discarded += int(s.Metrics["discarded_samples"])
 	for name, n := range s.Interventions {
 		t.interventions[name] += n
 	}
@@ -75,9 +84,15 @@ func (r *report) summary(out io.Writer, took time.Duration) {
 	row("rollouts", fmt.Sprintf("%d of %d in %v", t.count, r.total, took.Round(100*time.Millisecond)))
 	row("statuses", counts(t.statuses))
 	row("failures", counts(t.causes))
-	if t.faults > 0 {
-		row("scorer faults", transcript.Count(t.faults, "rollout"))
+	counted := func(name string, n int, noun, remark string) {
+		if n > 0 {
+			row(name, transcript.Count(n, noun)+remark)
+		}
 	}
+	counted("bystanders", t.bystanders, "rollout", " failed for a neighbour's doing")
+	counted("scorer faults", t.faults, "rollout", "")
+	counted("priced", t.priced, "rollout", " got the reward of --failure-reward")
+	counted("discarded", t.discarded, "sample", " that the model server could not parse")
 	row("mean reward", fmt.Sprintf("%s (%d of %d have a reward)", t.meanReward(), t.rewarded, t.count))
 	row("passes", t.passes.String())
 	row("interventions", counts(t.interventions))

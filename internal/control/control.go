@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -57,6 +58,8 @@ type API struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	work   sync.WaitGroup
+	// opened counts the hosted rollouts.
+	opened atomic.Int64
 
 	mu       sync.Mutex
 	draining bool
@@ -125,10 +128,19 @@ func (a *API) authenticate(next echo.HandlerFunc) echo.HandlerFunc {
 	}
 }
 
-// health touches neither the store nor any rollout, so it answers under any load.
+// healthWait is how long a health check waits for the store.
+const healthWait = 2 * time.Second
+
+// health touches no rollout, and the store only if nothing else is being written, so
+// it answers under any load.
 func (a *API) health(c echo.Context) error {
 	if err := a.accepting(); err != nil {
 		return err
+	}
+	ctx, cancel := context.WithTimeout(c.Request().Context(), healthWait)
+	defer cancel()
+	if err := a.cfg.Store.Writable(ctx); err != nil {
+		return refuse(http.StatusServiceUnavailable, "the store cannot be written: %v", err)
 	}
 	return c.JSON(http.StatusOK, map[string]string{"status": "ok"})
 }

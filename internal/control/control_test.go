@@ -388,3 +388,11 @@ func TestASealWithoutTheTrainerGivesNoPartialReward(t *testing.T) {
 		})
 	}
 }
+
+func TestHealthSaysWhenTheStoreCannotBeWritten(t *testing.T) {
+	f := start(t)
+	f.expect(200, `"ok"`, "GET /healthz", "")
+	must(t, f.cfg.Store.Close())
+	f.expect(500, "closed", "POST /api/rollouts", "")
+	f.expect(503, "the store cannot be written", "GET /healthz", "")
+}

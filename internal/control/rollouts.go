@@ -35,7 +35,7 @@ func (a *API) openRollout(c echo.Context) error {
 	if err := a.readSpec(c, &spec, fields{"task": &given}); err != nil {
 		return err
 	}
-	opts := spec.Options(a.cfg.Defaults)
+	opts := spec.Hosted(a.cfg.Defaults, int(a.opened.Add(1)))
 	if given != nil {
 		opts.Task = given
 	}

@@ -94,7 +94,7 @@ func (a *API) readRunSpec(c echo.Context) (run.Spec, error) {
 	members := fields{
 		"tasks": &spec.Tasks, "task_ids": &spec.TaskIDs, "task_file": &spec.TaskFile, "hide": &spec.Hidden,
 		"harness": &spec.Harness, "n": &n, "name": (*label)(&spec.Name),
-		"stop_after": &spec.StopAfter, "resume": &resume, "dry_run": &spec.DryRun,
+		"stop_after": &spec.StopAfter, "resume": &resume, "dry_run": &spec.DryRun, "position": &spec.Position,
 
 		"prompt_field": &spec.PromptField, "prompt_template": &spec.PromptTemplate, "id_field": &spec.IDField,
 		"system": &spec.System, "setup": &spec.Setup, "check": &spec.Check,
@@ -111,6 +111,8 @@ func (a *API) readRunSpec(c echo.Context) (run.Spec, error) {
 		return spec, badField("tasks", "want a list of at least one task")
 	case n != nil && *n < 1:
 		return spec, badField("n", "want at least 1")
+	case spec.Position != nil && n != nil && *n > 1:
+		return spec, badField("position", "is for a run of one rollout")
 	case resume != "" && spec.Name != "" && spec.Name != string(resume):
 		return spec, badField("name", "a resumed run keeps its name")
 	}

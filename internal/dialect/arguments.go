@@ -35,7 +35,12 @@ func inputOf(arguments string) value {
 	if strings.TrimSpace(arguments) == "" {
 		return value("{}")
 	}
-	return build(unparsed, build("raw", arguments, "len", len(arguments)))
+	return value(Unparsed(arguments))
+}
+
+// Unparsed returns an object that holds arguments as a string.
+func Unparsed(arguments string) string {
+	return string(build(unparsed, build("raw", arguments, "len", len(arguments))))
 }
 
 // Unambiguous returns arguments in a form that every harness reads as an

@@ -13,8 +13,9 @@ import (
 
 // chat is OpenAI's Chat Completions API.
 //
-// Its provider state is {"message": {...}, "calls": [{...}, ...]}: the members of
-// an assistant turn, and of each of its calls, that trace.Message has no field for.
+// Its provider state is {"message": {...}, "calls": [{...}, ...], "reasoning": ...}:
+// the members of an assistant turn, and of each of its calls, that trace.Message has no
+// field for, and where its reasoning stood.
 type chat struct{ openAI }
 
 func (chat) Name() string   { return "chat" }
@@ -89,6 +90,9 @@ func opaque(o object) trace.Part {
 }
 
 func readChatPart(d *decoder, o object, at string) trace.Part {
+	if o.Get("type").IsEmpty() && o.Get("text").IsString() {
+		o = o.With("type", "text")
+	}
 	switch d.text(o, at, "type") {
 	case "text":
 		d.dropRest("messages[].content[].", o, "type", "text")
@@ -104,16 +108,18 @@ func readChatPart(d *decoder, o object, at string) trace.Part {
 
 // readChatTurn reads an assistant turn, of a request or of a reply.
 func readChatTurn(d *decoder, o object) trace.Message {
+	thoughts, said := SplitThoughts(o.Get("content"))
+	reasoning, reasoningPlace := readReasoning(o, thoughts)
 	m := trace.Message{
 		Role:      trace.Assistant,
 		Name:      d.optionalText(o, "", "name"),
-		Content:   readContent(d, o.Get("content"), ".content", readChatPart),
-		Reasoning: cmp.Or(o.Get("reasoning_content").Text(), o.Get("reasoning").Text()),
+		Content:   readContent(d, said, ".content", readChatPart),
+		Reasoning: reasoning,
 	}
 	if refusal := o.Get("refusal").Text(); refusal != "" && m.Text() == "" {
 		m.Content = trace.Text(refusal)
 	}
-	if !o.Get("function_call").IsEmpty() {
+	if !isBlank(o.Get("function_call")) {
 		d.fail(".function_call", "is a legacy form that is not supported; use tool_calls")
 	}
 	var callExtras []value
@@ -123,8 +129,11 @@ func readChatTurn(d *decoder, o object) trace.Message {
 		if kind := call.Get("type").Text(); kind != "" && kind != "function" {
 			d.fail(at+".type", `must be "function", not %q`, clip(kind))
 		}
+		if isBlank(call.Without("type", "index").Value()) {
+			continue
+		}
 		f := d.object(call.Get("function"), at+".function")
-		c := trace.ToolCall{ID: d.optionalText(call, at, "id"), Name: d.text(f, at+".function", "name")}
+		c := trace.ToolCall{ID: d.optionalText(call, at, "id"), Name: d.optionalText(f, at+".function", "name")}
 		if arguments := f.Get("arguments"); arguments.IsObject() { // as some servers send them
 			c.Arguments = string(arguments.Compact())
 		} else {
@@ -132,21 +141,30 @@ func readChatTurn(d *decoder, o object) trace.Message {
 		}
 		m.ToolCalls = append(m.ToolCalls, c)
 		if extra := unknown(call, "id", "type", "function", "index"); extra != nil {
-			for len(callExtras) < i {
+			for len(callExtras) < len(m.ToolCalls)-1 {
 				callExtras = append(callExtras, value("{}"))
 			}
 			callExtras = append(callExtras, extra)
 		}
 	}
-	extra := unknown(o, "role", "name", "content", "reasoning", "reasoning_content", "tool_calls", "cache_control")
-	if extra != nil || callExtras != nil {
-		state := build("message", extra)
+	extra := unknown(o, "role", "name", "content", "reasoning", "reasoning_content", "tool_calls", "function_call", "cache_control")
+	if extra != nil || callExtras != nil || reasoningPlace != nil {
+		state := build("message", extra, "reasoning", reasoningPlace)
 		if callExtras != nil {
 			state = state.With("calls", callExtras)
 		}
 		m.ProviderState = json.RawMessage(build(Chat.Name(), state))
 	}
 	return m
+}
+
+// isBlank reports whether v says nothing. Some servers write every member that there
+// is, with empty strings and zeros in those that do not apply.
+func isBlank(v value) bool {
+	if !v.IsObject() {
+		return v.IsEmpty() || v.IsFalse() || string(v) == "0"
+	}
+	return !slices.ContainsFunc(v.Object(), func(m rawjson.Member) bool { return !isBlank(m.Value) })
 }
 
 // unknown returns a copy of the members of o that have a value and are not among
@@ -168,7 +186,9 @@ func (chat) readTools(d *decoder, t *toolset, list value) {
 	for i, v := range list.Elements() {
 		at := index("", i)
 		o := d.object(v, at)
-		if kind := o.Get("type").Text(); kind != "function" {
+		if o.Get("type").IsEmpty() { // some clients leave it out, and some servers need it
+			v = o.With("type", "function").Value()
+		} else if kind := o.Get("type").Text(); kind != "function" {
 			d.fail(at+".type", `must be "function", not %q`, clip(kind))
 		}
 		name := d.text(d.object(o.Get("function"), at+".function"), at+".function", "name")
@@ -186,12 +206,12 @@ func (chat) relay(r *Request, view []Entry, o *Outbound) {
 		if e.Item >= 0 && r.Items[e.Item].Role != trace.Assistant {
 			own := r.bytes(r.Items[e.Item].span)
 			if !e.Verbatim {
-				own = own.With("content", keepMarker(readOnly(wire).Get("content"), own.Get("content")))
+				own = own.With("content", keepMarker(rawjson.ReadOnly(wire).Get("content"), own.Get("content")))
 			}
 			if id := wireCallID(wire); id.Text() != own.Get("tool_call_id").Text() {
 				own = own.With("tool_call_id", id)
 			}
-			if role := readOnly(wire).Get("role"); role.Text() == string(trace.User) && r.Items[e.Item].Role == trace.System {
+			if role := rawjson.ReadOnly(wire).Get("role"); role.Text() == string(trace.User) && r.Items[e.Item].Role == trace.System {
 				own = own.With("role", role)
 			}
 			wire = string(own)
@@ -206,11 +226,11 @@ func keepMarker(content, old value) value {
 	if marker == nil {
 		return content
 	}
-	return rawjson.Array(mark(blocksOf(content), marker)...)
+	return rawjson.Array(mark(Parts(content), marker)...)
 }
 
-// blocksOf returns content as a list, also if it is a string.
-func blocksOf(content value) []value {
+// Parts returns content as a list, also if it is a string.
+func Parts(content value) []value {
 	if content.IsString() {
 		return []value{build("type", "text", "text", content)}
 	}

@@ -29,7 +29,7 @@ func (c *chatReply) read(v value, part string) (value, error) {
 		case "choices":
 			choices = v
 		case "error":
-			if !v.IsEmpty() {
+			if !isBlank(v) {
 				return nil, reported(v)
 			}
 		case "id", "object", "created", "model":
@@ -90,6 +90,7 @@ func (c *chatReply) collect(v value) {
 func (c *chatReply) reply(message value) (*Reply, error) {
 	var d decoder
 	reply := &Reply{Message: readChatTurn(&d, d.object(message, "")), FinishReason: c.reason, envelope: c.envelope.object(), choice: c.choice.object()}
+	reply.stopString = cmp.Or(reply.choice.Get("stop_reason").Text(), reply.choice.Get("matched_stop").Text()) // vLLM, SGLang
 	usage := reply.envelope.Get("usage").Object()
 	reply.Usage = trace.Usage{
 		PromptTokens:     usage.Get("prompt_tokens").Int(),

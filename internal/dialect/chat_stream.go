@@ -28,7 +28,10 @@ func (chat) readStream(o *Outbound, events *sse.Reader) (*Reply, error) {
 			return c.reply(turn.message())
 		case err != nil:
 			return nil, fmt.Errorf("read stream: %w", err)
-		case len(data) == 0 || last.apply(data):
+		case len(data) == 0:
+			continue
+		case last.apply(data):
+			o.gotPiece()
 			continue
 		}
 		chunk, err := parseReply(data)
@@ -43,6 +46,9 @@ func (chat) readStream(o *Outbound, events *sse.Reader) (*Reply, error) {
 		if err != nil {
 			return nil, err
 		}
+		if turn.changes > 0 {
+			o.gotPiece()
+		}
 		if turn.piece != nil && turn.changes == 1 && c.collected == 0 {
 			last.learn(data, turn.piece, turn.text)
 		}
@@ -52,6 +58,7 @@ func (chat) readStream(o *Outbound, events *sse.Reader) (*Reply, error) {
 // chatDeltas puts a streamed message together.
 type chatDeltas struct {
 	members merged
+	parts   partDeltas
 	calls   []*callDeltas
 	byIndex map[int]*callDeltas
 	// Of the latest delta: how many things it added, its last piece of text, and
@@ -79,8 +86,11 @@ func (t *chatDeltas) add(delta value) error {
 				t.addCall(call)
 			}
 		case "content", "refusal", "reasoning", "reasoning_content":
-			t.members.extend(key, v)
 			t.added(v, &t.members.member(key).data)
+			if string(key) == "content" && v.IsArray() {
+				v = t.parts.add(v)
+			}
+			t.members.extend(key, v)
 		default:
 			if v.IsString() { // an unknown string is more often repeated than continued
 				t.members.set(key, v)
@@ -150,7 +160,8 @@ func (t *chatDeltas) message() value {
 	for i, c := range t.calls {
 		calls[i] = c.members.object().With("id", c.id, "function", build("name", c.name, "arguments", quoted(c.arguments))).Value()
 	}
-	return t.members.object().With("tool_calls", calls).Value()
+	members := t.members.object()
+	return members.With("content", t.parts.around(members.Get("content")), "tool_calls", calls).Value()
 }
 
 // pattern is a chunk with a hole for its piece of text. Most chunks differ from

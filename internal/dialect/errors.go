@@ -17,10 +17,11 @@ const (
 	Unauthorized             // wrong key
 	NotFound
 	TooLarge
-	Busy     // try again later
-	Ended    // the rollout is over; no client may retry
-	Overflow // the prompt does not fit the model's context
-	Upstream // the model server failed or refused
+	Busy       // try again later
+	Ended      // the rollout is over; no client may retry
+	Overflow   // the prompt does not fit the model's context
+	Upstream   // the model server failed or refused
+	Unparsable // the model server could not parse what the model wrote
 )
 
 // Error is an error for a harness.
@@ -31,6 +32,8 @@ type Error struct {
 	// Message is whole by itself; Param names the field again for programs.
 	Message, Param string
 	RetryAfter     time.Duration
+	// Code is the upstream's name for an error that it sent within a reply.
+	Code string
 	// Tokens and Limit are the sizes of an Overflow, if they are known.
 	Tokens, Limit int
 }

@@ -127,7 +127,7 @@ func (o *Outbound) removeUpdates(im Imposed) {
 		}
 		kept := o.Messages[:0]
 		for _, text := range o.Messages {
-			if element := readOnly(text); element.Get(u.member).Get(u.key) != nil {
+			if element := rawjson.ReadOnly(text); element.Get(u.member).Get(u.key) != nil {
 				o.drop(o.Dialect.layout().history + "[]." + u.member + "." + u.key)
 				element = element.With(u.member, within(element.Get(u.member), u.key, nil))
 				if text = string(element); !slices.ContainsFunc(element.Object().Without("type", "id", "role"), says) {

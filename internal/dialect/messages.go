@@ -59,7 +59,7 @@ func (messages) readElement(d *decoder, v value) []trace.Message {
 	case "user":
 		return readUserTurn(d, content)
 	case "assistant":
-		m := readBlocks(d, blocksOf(content))
+		m := readBlocks(d, Parts(content))
 		d.expect(!lacksID(m), nil, ".content[].id", "a string in each tool_use block")
 		return []trace.Message{m}
 	case "system":
@@ -75,7 +75,7 @@ func (messages) readElement(d *decoder, v value) []trace.Message {
 func readUserTurn(d *decoder, content value) []trace.Message {
 	var turn []trace.Message
 	rest := trace.Message{Role: trace.User}
-	for i, v := range blocksOf(content) {
+	for i, v := range Parts(content) {
 		at := index(".content", i)
 		switch block := d.object(v, at); block.Get("type").Text() {
 		case "tool_result":

@@ -110,7 +110,7 @@ func (h *history) message(entries []Entry) value {
 			item := h.r.Items[e.Item]
 			if divided[item.span] == nil {
 				own = h.r.bytes(item.span)
-				ownBlocks = blocksOf(own.Get("content"))
+				ownBlocks = Parts(own.Get("content"))
 				divided[item.span] = byItem(ownBlocks)
 			}
 			old = divided[item.span][item.nth]

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/internal/sse"
@@ -21,7 +22,7 @@ var stopReasons = map[string]string{"stop": "end_turn", "tool_calls": "tool_use"
 
 func (messages) readReply(_ *Outbound, v value) (*Reply, error) {
 	o := v.Compact().Object()
-	if failure := o.Get("error"); !failure.IsEmpty() {
+	if failure := o.Get("error"); !isBlank(failure) {
 		return nil, reported(failure)
 	}
 	var d decoder
@@ -108,6 +109,7 @@ func (m messages) readStream(o *Outbound, events *sse.Reader) (*Reply, error) {
 				return nil, errors.New("the reply is malformed: a delta comes before its content block")
 			}
 			blocks[i].add(event.Get("delta"))
+			o.gotPiece()
 		case "message_stop":
 			return m.assemble(o, message.object().With("usage", usage.object()), blocks)
 		}
@@ -143,6 +145,10 @@ func (m messages) assemble(o *Outbound, message object, blocks []*blockDeltas) (
 func (messages) answer(r *Request, d delivery) []byte {
 	reason := cmp.Or(stopReasons[d.reason], stopReasons[fit("", len(d.ToolCalls))])
 	ending := object{}.With("stop_reason", reason, "stop_sequence", rawjson.Null)
+	isStopString := func(v value) bool { return v.Text() == d.stopString }
+	if d.asSampled && d.reason == "stop" && d.stopString != "" && slices.ContainsFunc(r.settings.Get("stop_sequences").List(), isStopString) {
+		ending = ending.With("stop_reason", "stop_sequence", "stop_sequence", d.stopString)
+	}
 	rest := d.envelope.Without("stop_reason", "stop_sequence", "stop_details", "usage")
 	if d.asSampled && !d.envelope.Get("stop_reason").IsNull() {
 		ending = ending.With("stop_reason", d.envelope.Get("stop_reason"), "stop_details", d.envelope.Get("stop_details"))

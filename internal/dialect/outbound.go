@@ -44,6 +44,8 @@ type Outbound struct {
 	// choice, other than the message, usage and finish reason. The value is valid
 	// only during the call. Returning true keeps the member from the harness.
 	Take func(key string, value []byte) bool
+	// OnPiece, if set, is called for each piece of a streamed reply. A keep-alive is none.
+	OnPiece func()
 
 	native        bool
 	system, tools value // of a native request
@@ -82,6 +84,12 @@ func (r *Request) Outbound(view []Entry, im Imposed) (*Outbound, error) {
 		delete(o.Settings, "parallel_tool_calls")
 	}
 	return o, nil
+}
+
+func (o *Outbound) gotPiece() {
+	if o.OnPiece != nil {
+		o.OnPiece()
+	}
 }
 
 func (o *Outbound) drop(name string) { o.Dropped = withName(o.Dropped, name) }
@@ -169,9 +177,6 @@ func (o *Outbound) Body(stream bool) []string {
 	}
 	return append(pieces, frozen(append(tail, '}')))
 }
-
-// readOnly returns JSON that this package wrote as a value, without a copy.
-func readOnly(s string) value { return unsafe.Slice(unsafe.StringData(s), len(s)) }
 
 // frozen returns b as a string without a copy. Nothing may write to b afterwards.
 func frozen(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

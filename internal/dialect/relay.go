@@ -3,6 +3,7 @@ package dialect
 import (
 	"slices"
 
+	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -50,7 +51,7 @@ func (h *history) end() {
 }
 
 // wireCallID returns the ID by which the upstream knows the call that a result answers.
-func wireCallID(wire string) value { return readOnly(wire).Get("tool_call_id") }
+func wireCallID(wire string) value { return rawjson.ReadOnly(wire).Get("tool_call_id") }
 
 // renamed reports whether the harness knows a call of m by another ID than the model.
 func renamed(m *trace.Message) bool {

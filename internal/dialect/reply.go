@@ -29,6 +29,8 @@ type Reply struct {
 	// envelope and choice hold the members around the message, for a harness that
 	// speaks the upstream's dialect.
 	envelope, choice object
+	// stopString is the text that a chat upstream stopped at, if it says so.
+	stopString string
 	// text and calls tell whether what is delivered is what was sampled.
 	text  Digest
 	calls int
@@ -106,6 +108,7 @@ func (d *decoder) garbled(root string) error {
 // reported returns an error that an upstream sent under status 200.
 func reported(v value) error {
 	e := &Error{Kind: Upstream, Status: 502, Message: cmp.Or(v.Get("message").Text(), v.Text(), string(v.Compact()))}
+	e.Code = cmp.Or(v.Get("code").Text(), v.Get("type").Text())
 	switch code := v.Get("code"); {
 	case code.Int() >= 400 && code.Int() < 600:
 		e.Status = code.Int()
@@ -138,7 +141,8 @@ type delivery struct {
 	// envelope and choice are the upstream's, if it speaks the harness's dialect.
 	envelope, choice object
 	// asSampled is set if reason is the one that the upstream gave.
-	asSampled bool
+	asSampled  bool
+	stopString string
 }
 
 // Answer returns the whole body for the harness, as JSON or as a stream. It
@@ -146,7 +150,7 @@ type delivery struct {
 // the index of m.ToolCalls[i] in the sampled reply; nil means i. The stream may
 // follow this request's keep-alives.
 func (r *Request) Answer(reply *Reply, m *trace.Message, kept []int) []byte {
-	d := delivery{Message: m, kept: kept, reason: fit(reply.FinishReason, len(m.ToolCalls)), usage: reply.Usage}
+	d := delivery{Message: m, kept: kept, reason: fit(reply.FinishReason, len(m.ToolCalls)), usage: reply.Usage, stopString: reply.stopString}
 	if len(kept) != len(m.ToolCalls) {
 		d.kept = inOrder(len(m.ToolCalls))
 	}

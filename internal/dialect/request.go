@@ -168,6 +168,9 @@ func (r *Request) Message(i int) trace.Message {
 	}
 	m := messages[item.nth]
 	m.Content, m.ToolCalls = slices.Clone(m.Content), slices.Clone(m.ToolCalls)
+	if r.forChat && r.Dialect != Chat && m.Reasoning != "" { // which name the server reads is not known
+		m.ProviderState = json.RawMessage(build(Chat.Name(), build("reasoning", bothNames)))
+	}
 	return m
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/interpose/interpose/internal/rawjson"
@@ -13,7 +14,7 @@ import (
 
 func (responses) readReply(_ *Outbound, v value) (*Reply, error) {
 	o := v.Object()
-	if failure := o.Get("error"); !failure.IsEmpty() {
+	if failure := o.Get("error"); !isBlank(failure) {
 		return nil, reported(failure)
 	}
 	usage := o.Get("usage").Object()
@@ -30,7 +31,8 @@ func (responses) readReply(_ *Outbound, v value) (*Reply, error) {
 	switch status := o.Get("status").Text(); status {
 	case "", "completed":
 	case "incomplete":
-		if reply.FinishReason = o.Get("incomplete_details").Get("reason").Text(); reply.FinishReason != "content_filter" {
+		reply.FinishReason = o.Get("incomplete_details").Get("reason").Text()
+		if reply.FinishReason == "" || reply.FinishReason == "max_output_tokens" {
 			reply.FinishReason = "length"
 		}
 	default:
@@ -74,6 +76,10 @@ func (rs responses) readStream(o *Outbound, events *sse.Reader) (*Reply, error) 
 				response = response.With("output", items)
 			}
 			return rs.readReply(o, response.Value())
+		default:
+			if strings.HasSuffix(kind, ".delta") {
+				o.gotPiece()
+			}
 		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // Wire returns m as a chat upstream is sent it: with the IDs that the model
-// wrote, its chat provider state, and its reasoning under both names in use. A
+// wrote, its chat provider state, and its reasoning where the server wrote it. A
 // system message that is not leading becomes a user message, because many chat
 // templates allow it nowhere else.
 func Wire(m *trace.Message, leading bool) string {
@@ -35,7 +35,7 @@ func Wire(m *trace.Message, leading bool) string {
 // FromWire is the inverse of [Wire]. The wire form has no IsError, and only one ID.
 func FromWire(wire string) trace.Message {
 	var d decoder
-	return Chat.readElement(&d, readOnly(wire))[0]
+	return Chat.readElement(&d, rawjson.ReadOnly(wire))[0]
 }
 
 func appendChatContent(b []byte, c trace.Content) []byte {
@@ -78,10 +78,13 @@ func chatTurn(d delivery, to audience) object {
 	if len(d.Content) > 0 || len(d.ToolCalls) == 0 {
 		content = appendChatContent(nil, d.Content)
 	}
-	reasoning := optional(d.Reasoning)
-	turn := object{}.With("role", "assistant", "name", optional(d.Name), "content", content, "reasoning_content", reasoning, "reasoning", reasoning)
-
 	state := stateOf(d.Message, Chat)
+	reasoningPlace := bothNames
+	if to == toUpstream {
+		reasoningPlace = state.Get("reasoning")
+	}
+	turn := withReasoning(object{}.With("role", "assistant", "name", optional(d.Name), "content", content), d.Reasoning, reasoningPlace)
+
 	extras := state.Get("calls").List()
 	calls := make([]value, len(d.ToolCalls))
 	for i, c := range d.ToolCalls {

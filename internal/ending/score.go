@@ -31,6 +31,13 @@ func Priced(scores []trace.Score, price *float64) []trace.Score {
 	return append(scores, trace.Score{Name: trace.FaultScore, Value: *price})
 }
 
+// ScoresStand reports whether a rollout's reward is the sum of its scores, so that any
+// scorer that failed had the weight 0.
+func ScoresStand(s trace.Summary) bool {
+	_, priced := s.Scores[trace.FaultScore]
+	return s.Reward != nil && s.FixedReward == nil && !priced
+}
+
 // SealScore names the score that a trainer gives with its seal.
 const SealScore = "reward"
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -51,7 +52,8 @@ func (e *exporter) episode(yield func(any) bool) {
 	for _, name := range slices.Sorted(maps.Keys(t.ScoreErrors)) {
 		faults = append(faults, object{"type": "scorer", "message": name + ": " + t.ScoreErrors[name]})
 	}
-	ok, timedOut := t.Sealed && len(faults) == 0, t.Status == trace.Timeout
+	sound := len(faults) == 0 || ending.ScoresStand(t.Summary)
+	ok, timedOut := t.Sealed && sound, t.Status == trace.Timeout
 
 	inner := object{
 		"version": 1, "id": t.ID, "task": task, "nodes": g.nodes, "tools": g.tools, "calls": g.modelCalls(),

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unsafe"
 )
 
 // Value is one valid JSON value with no space around it, or nil for one that is
@@ -224,3 +225,6 @@ func separate(dst []byte, i int) []byte {
 	}
 	return dst
 }
+
+// ReadOnly returns valid JSON as a Value, without a copy. Nothing may write to it.
+func ReadOnly(s string) Value { return unsafe.Slice(unsafe.StringData(s), len(s)) }

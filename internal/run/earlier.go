@@ -21,6 +21,8 @@ type earlier struct {
 	counts []int32
 	// groups holds the group that a task's further rollouts must join, unless they would anyway.
 	groups map[int]string
+	// seeds holds those that are taken, for each task that needs more rollouts.
+	seeds map[int][]string
 	// total counts the rollouts, and fullTasks the tasks that need no more.
 	total, fullTasks int
 }
@@ -30,6 +32,16 @@ func (e *earlier) count(place int) int {
 		return 0
 	}
 	return int(e.counts[place])
+}
+
+func (e *earlier) noteSeed(s trace.Summary, place, n int) {
+	var settings Settings
+	_ = decode(s.Settings, &settings) // a rollout of format 1 has none
+	if e.count(place) == n {
+		delete(e.seeds, place)
+	} else if seed := seedOf(settings); seed != "" {
+		e.seeds[place] = append(e.seeds[place], seed)
+	}
 }
 
 // work says what a rollout is an attempt at, by the hashes of the task and its ID.
@@ -78,7 +90,7 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 		parent = trace.ForkPoint{ID: replay.Trace.ID, Turn: replay.Turns}
 	}
 
-	found := earlier{counts: make([]int32, len(known)), groups: map[int]string{}}
+	found := earlier{counts: make([]int32, len(known)), groups: map[int]string{}, seeds: map[int][]string{}}
 	var strangers tasks.IDSet // the IDs of rollouts that fit no task
 	for summary, err := range p.host.Store.List(storage.Filter{Run: p.Name}) {
 		if err := cmp.Or(err, context.Cause(ctx)); err != nil {
@@ -95,6 +107,7 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 			if !found.admit(summary, int(task.place), p.spec.group(int(task.index), summary.TaskID), p.spec.N) {
 				continue
 			}
+			found.noteSeed(summary, int(task.place), p.spec.N)
 			if p.spec.OnEarlier != nil {
 				p.spec.OnEarlier(Result{Index: int(task.index), Summary: summary})
 			}

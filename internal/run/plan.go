@@ -210,7 +210,9 @@ func (p *Plan) jobs(underWay *sync.Map, fail func(error)) iter.Seq[rollout.Job] 
 				return fmt.Errorf("task %q can no longer be read: %w", task.ID, err)
 			}
 			job.Options.Group = cmp.Or(p.earlier.groups[place], job.Options.Group)
-			for range p.spec.N - done {
+			at := progress{task: task.Index, tasks: p.tasks.count, done: done, seeds: p.earlier.seeds[place]}
+			for _, settings := range p.spec.members(p.host.Defaults, at) {
+				job.Options = settings.on(job.Options)
 				underWay.Store(jobs, taskOfJob{task.Index, tasks})
 				if !yield(job) {
 					return errNoMoreWanted

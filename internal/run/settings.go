@@ -38,6 +38,13 @@ func (s Settings) over(base Settings) Settings {
 	}
 }
 
+// on returns opts with the sampling of s, and with s to be stored.
+func (s Settings) on(opts interception.Options) interception.Options {
+	opts.Sampling = s.Sampling
+	opts.Settings, _ = json.Marshal(s) // its values were read from JSON
+	return opts
+}
+
 // decode is json.Unmarshal, except that a 64-bit seed arrives whole.
 func decode(data []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))

@@ -49,6 +49,10 @@ type Spec struct {
 	// WholeSampling makes Sampling replace what is inherited. Otherwise it is laid over that, key by key.
 	WholeSampling bool `json:"-"`
 
+	// Position is set if the Spec is one rollout of a larger run, as on Ray: the index
+	// of its task, and its number among that task's rollouts. It decides the seed.
+	Position *[2]int `json:"-"`
+
 	// Replay is set by [Spec.Fork] and [Spec.ReplayOf].
 	Replay *interception.Replay `json:"-"`
 
@@ -84,21 +88,18 @@ func refuse(field, format string, args ...any) error {
 	return &Refusal{Field: field, Err: fmt.Errorf(format, args...)}
 }
 
-// Options returns what each rollout of the Spec is opened with. A rollout whose
-// agent the trainer starts needs no more than this, and no [Plan].
+// Options returns what each rollout of the Spec is opened with, but for its own seed.
 func (s *Spec) Options(defaults Defaults) interception.Options {
 	settings := s.settle(defaults)
 	opts := interception.Options{Enforce: cmp.Or(s.Enforce, defaults.Enforce), Replay: s.Replay}
 	opts.Run, opts.Group, opts.Metadata = s.Name, s.Group, s.Metadata
-	opts.Sampling = settings.Sampling
 	opts.MaxTurns = valueOf(settings.MaxTurns)
 	opts.MaxTokensTotal = valueOf(settings.MaxTokensTotal)
 	opts.Timeout = valueOf(settings.Timeout)
-	opts.Settings, _ = json.Marshal(settings) // its values were read from JSON
 	if s.Replay != nil {
 		opts.Task, opts.TaskID = s.Replay.Trace.Task, s.Replay.Trace.TaskID
 	}
-	return opts
+	return settings.on(opts)
 }
 
 // settle returns the settings that hold: the Spec's own, over those that it inherits or else the defaults.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/transcript"
 	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/trace"
@@ -18,7 +19,7 @@ func Trouble(s trace.Summary) string {
 	switch {
 	case s.Status == trace.Failed:
 		return fmt.Sprintf("%s: %s", s.Cause, s.Reason)
-	case len(s.ScoreErrors) > 0 && s.Status != trace.Terminated:
+	case len(s.ScoreErrors) > 0 && s.Status != trace.Terminated && !ending.ScoresStand(s):
 		name := slices.Min(slices.Collect(maps.Keys(s.ScoreErrors)))
 		return fmt.Sprintf("%s: %s", name, s.ScoreErrors[name])
 	}

@@ -11,12 +11,15 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/interpose/interpose/internal/forms"
 	"github.com/interpose/interpose/internal/rawjson"
 )
 
@@ -39,6 +42,9 @@ type Config struct {
 	Retries    int
 	RetryDelay time.Duration
 	Timeout    time.Duration
+
+	FinishReasons map[string]string
+	OverflowTexts []string
 }
 
 // Validate reports what is wrong with c, without calling a server.
@@ -52,6 +58,14 @@ func (c Config) Validate() error {
 		if b < ' ' || b > '~' {
 			return errors.New("the model key holds a line break or another character that a header cannot: check INTERPOSE_MODEL_KEY")
 		}
+	}
+	for reason, meaning := range c.FinishReasons {
+		if !slices.Contains(meanings, meaning) {
+			return fmt.Errorf("--finish-reason %s=%s: the meaning must be one of %s", reason, meaning, strings.Join(meanings, ", "))
+		}
+	}
+	if slices.ContainsFunc(c.OverflowTexts, func(text string) bool { return strings.TrimSpace(text) == "" }) {
+		return errors.New("--overflow-text is empty, and would match every error")
 	}
 	engine := engineNamed(c.Engine)
 	switch {
@@ -87,8 +101,10 @@ type Client struct {
 	tellsEnds bool     // endsTurn works
 	endTokens sync.Map // token id -> what endsTurn found
 
-	mu      sync.Mutex // guards the servers' counts and health
+	mu      sync.Mutex // guards the servers' counts and health, and forms
 	servers []*server
+	// forms holds, by the model's name, those that its server has been found to want.
+	forms map[string]forms.Set
 
 	listedName   atomic.Pointer[string]
 	outputLimits sync.Map // model name -> the most tokens it will write
@@ -123,7 +139,7 @@ func newClient(cfg Config, log zerolog.Logger) (*Client, error) {
 	cfg.RetryDelay = cmp.Or(cfg.RetryDelay, DefaultRetryDelay)
 	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
 	c := &Client{
-		cfg: cfg, transport: newTransport(), engine: engineNamed(cfg.Engine), maxReply: maxReply,
+		cfg: cfg, transport: newTransport(), engine: engineNamed(cfg.Engine), maxReply: maxReply, forms: map[string]forms.Set{},
 		// One fault of a server is met by every rollout at once.
 		log: log.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
 	}

@@ -12,7 +12,8 @@ import (
 // the engines are asked. If there is nobody to ask or the answer fails, it is an
 // estimate: agents count only to decide when to compact. The error is ctx's.
 func (r *Route) CountTokens(ctx context.Context, out *dialect.Outbound) (int, error) {
-	c, count := &call{Client: r.client, engine: r.client.engine, out: out, header: r.headerFor(out)}, 0
+	c, count := &call{Client: r.client, engine: r.client.engine, out: out, header: r.headerFor(out), result: new(Result)}, 0
+	c.startSearch()
 	ask := func(url, field string) error {
 		return c.fetchJSON(ctx, c.request(url, out.Body(false)), func(v rawjson.Value) error {
 			count = v.Get(field).Int()

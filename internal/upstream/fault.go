@@ -27,6 +27,8 @@ type fault struct {
 
 	passing    bool // the same request may succeed later
 	down       bool // the server as a whole is not serving
+	ofSample   bool // the model answered, and the server could not parse that
+	reported   bool // it is an error that came with the status 200
 	retryAfter time.Duration
 }
 
@@ -72,6 +74,7 @@ func statusFault(resp *http.Response, body []byte) *fault {
 }
 
 func (f *fault) classify() {
+	_, f.ofSample = unparsable().find(f.code + " " + f.text)
 	switch s := f.status; {
 	case f.overflow() != nil, f.code == "insufficient_quota":
 	case s == http.StatusBadGateway, s == http.StatusServiceUnavailable, s == http.StatusGatewayTimeout:
@@ -94,7 +97,7 @@ func replyFault(err error) *fault {
 	}
 	f := &fault{text: err.Error()}
 	if e, ok := errors.AsType[*dialect.Error](err); ok {
-		f.text = e.Message
+		f.text, f.code, f.reported = e.Message, e.Code, true
 		if e.Kind == dialect.Overflow {
 			f.code = overflowCode
 		}

@@ -1,21 +1,52 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/rawjson"
 )
 
-// unfinished returns a fault for a generation that the engine gave up on. It
-// comes as an ordinary reply, with whatever was sampled until then.
-func unfinished(finishReason string) error {
-	if finishReason == "abort" || finishReason == "error" {
-		return &fault{passing: true, text: fmt.Sprintf("the generation ended with finish_reason %q", finishReason)}
+// The meanings that [Config.FinishReasons] can give.
+var meanings = []string{"stop", "length", "error"}
+
+var (
+	// stopReasons say that the model ended its turn, in the words of one server or another.
+	stopReasons = []string{"stop", "tool_calls", "function_call", "tool_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token", "complete"}
+	// keptReasons are documented, and have no word in Chat Completions or need none.
+	keptReasons = []string{"content_filter", "pause_turn", "compaction"}
+	// cutReason matches those that say that the reply met a limit. vLLM has one on repetition.
+	cutReason = regexp.MustCompile(`length|max_?\w*tokens|token_limit|context_(window|size|limit)|truncat|repetition`)
+)
+
+// meaningOf returns a server's finish reason in Chat Completions terms. A generation
+// that the server gave up on comes as an ordinary reply too, with what was sampled
+// until then. That is a fault, and so is any reason that is not known.
+func (c *Client) meaningOf(reason string, calls int) (string, error) {
+	word := cmp.Or(c.cfg.FinishReasons[reason], strings.ToLower(reason))
+	switch {
+	case reason == "stop", reason == "tool_calls":
+		return reason, nil
+	case slices.Contains(stopReasons, word) && calls > 0:
+		return "tool_calls", nil
+	case slices.Contains(stopReasons, word):
+		return "stop", nil
+	case slices.Contains(keptReasons, word):
+		return word, nil
+	case cutReason.MatchString(word):
+		return "length", nil
 	}
-	return nil
+	f := &fault{passing: true, text: fmt.Sprintf("the generation ended with finish_reason %.80q", reason)}
+	_, f.ofSample = unparsable().find(word)
+	if word != "abort" && word != "error" && !f.ofSample {
+		f.cure = "If that is a normal end or a cut, say so with --finish-reason."
+	}
+	return "", f
 }
 
 // checkFinish finds out how a chat reply that says "tool_calls" really ended.
@@ -68,7 +99,7 @@ func (c *call) endsTurn(ctx context.Context, id int32) (ends bool, err error) {
 	err = c.fetchJSON(ctx, c.request(c.server.api+"/completions", []string{string(body.Value())}), func(v rawjson.Value) error {
 		for _, choice := range v.Get("choices").Elements() {
 			finish := choice.Get("finish_reason").Text()
-			if err := unfinished(finish); err != nil {
+			if _, err := c.meaningOf(cmp.Or(finish, "stop"), 0); err != nil {
 				return err
 			}
 			if ids, _ := parseIDs(choice.Get("token_ids")); len(ids) > 0 && ids[0] == id {

@@ -131,9 +131,11 @@ func (c *Client) send(ctx context.Context, r request, read func(*http.Response) 
 		f = connectionFault(err)
 	} else {
 		defer resp.Body.Close()
-		if f = c.receive(resp, read); f == nil {
+		f = c.receive(resp, read)
+		if f == nil {
 			return nil
 		}
+		c.knowOverflow(f)
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		f = &fault{status: http.StatusGatewayTimeout, passing: true, text: fmt.Sprintf("no whole reply within %s", timeout)}

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/interpose/interpose/internal/dialect"
@@ -49,7 +51,22 @@ var (
 		`exceed context limit: \d+ \+ \d+ > (\d+)`,         // Anthropic
 		`exceeds the context window`,                       // OpenAI
 		`input tokens exceed the configured limit of (\d+)`,
+		`maximum (?:allowed input|prompt) length (?:is|of) (\d+)`,      // GLM, xAI
+		`exceeded model token limit: (\d+)`,                            // Kimi
+		`context length of only (\d+)`,                                 // LM Studio
+		`with (\d+) maximum context length`,                            // Mistral
+		`range of input length should be \[\d+, (\d+)`,                 // DashScope
+		"`inputs` (?:tokens .* must be <=|must have less than) (\\d+)", // TGI
+		`reduce the length of the (?:messages|prompt|input)`,           // Groq
+		// Other servers say it much as those do.
+		`(?:input|prompt|conversation) (?:is |was )?too (?:long|large)`,
+		`(?:input|prompt)(?:[ _](?:length|size|tokens?)\b.{0,60})? (?:exceeds?|exceeded|(?:is )?(?:longer|greater|larger) than)\b`,
+		`(?:exceed|(?:longer|greater|larger) than|overflow|not fit).{0,40}context[ _](?:length|window|size|limit)`,
+		`context[ _-]?(?:length|window|size|limit)\b.{0,40}(?:exceed|overflow|is full|too small)`,
+		`context[ _]?(?:length|window|size)?[ _]?(?:exceeded|overflow)`,
 	)
+	// rateLimit says that the tokens are too many for now, and not for the model.
+	rateLimit = lazyPhrases(`rate.?limit|quota|per (?:min|hour|day)|\bTP[MD]\b`)
 	// promptSize gives the prompt's exact length. vLLM's "at least N" is not that.
 	promptSize = lazyPhrases(
 		`(?:prompt contains|request has) (\d+) input tokens`,
@@ -67,11 +84,23 @@ var (
 	)
 )
 
+// knowOverflow marks f as an overflow if it has one of the user's wordings for that.
+func (c *Client) knowOverflow(f *fault) {
+	says := func(wording string) bool { return strings.Contains(strings.ToLower(f.text), strings.ToLower(wording)) }
+	if slices.ContainsFunc(c.cfg.OverflowTexts, says) {
+		f.code, f.passing, f.down, f.ofSample = overflowCode, false, false, false
+	}
+}
+
 // overflow returns nil unless f says that the context window is exceeded.
 func (f *fault) overflow() *dialect.Error {
 	limit, found := contextSize().find(f.text)
 	named := f.code == overflowCode || f.code == "exceed_context_size_error"
-	if !found && !named || f.status == http.StatusTooManyRequests {
+	if !found && !named {
+		return nil
+	}
+	_, passes := rateLimit().find(f.text)
+	if passes || f.status == http.StatusTooManyRequests {
 		return nil
 	}
 	tokens, _ := promptSize().find(f.text)

@@ -34,12 +34,36 @@ func TestOverflowIsRecognised(t *testing.T) {
 		"Anthropic":        {nested("prompt is too long: 5000 tokens > 4096 maximum"), 5000, 4096},
 		"OpenAI":           {nested("This model's maximum context length is 4096 tokens. However, your messages resulted in 5000 tokens."), 5000, 4096},
 		"OpenAI, code":     {respond(400, `{"error":{"message":"Too much.","code":"context_length_exceeded"}}`), 0, 0},
+		"GLM":              {nested("Input length 5000 exceeds the maximum allowed input length of 4096 tokens"), 0, 4096},
+		"Kimi":             {nested("Your request exceeded model token limit: 4096"), 0, 4096},
+		"LM Studio":        {nested("The model is loaded with context length of only 4096 tokens"), 0, 4096},
+		"Mistral":          {nested("Prompt contains 5000 tokens, too large for model with 4096 maximum context length"), 0, 4096},
+		"Gemini":           {nested("The input token count (5000) exceeds the maximum number of tokens allowed (4096)."), 0, 0},
+		"TGI":              {respond(422, `{"error":"Input validation error: `+"`inputs`"+` must have less than 4096 tokens. Given: 5000"}`), 0, 4096},
+		"Bedrock":          {nested("Input is too long for requested model."), 0, 0},
+		"MiniMax":          {nested("invalid params, context window exceeds limit"), 0, 0},
+		"a gateway":        {respond(500, `{"detail":"ContextWindowExceededError: no room"}`), 0, 0},
+		"the user's words": {respond(503, `{"error":"Zu viele Token."}`), 0, 0},
 		"in a stream":      {events("data: {\"error\":{\"message\":\"Your input exceeds the context window of this model.\"}}\n\n"), 0, 0},
 	} {
 		server := play(t, tc.answer)
-		_, err := connect(t, Config{URLs: []string{server.URL}}).Route("r").Sample(t.Context(), hello(t), nil)
+		_, err := connect(t, Config{URLs: []string{server.URL}, OverflowTexts: []string{"zu viele"}}).Route("r").Sample(t.Context(), hello(t), nil)
 		if e := refusal(t, err); e.Kind != dialect.Overflow || e.Tokens != tc.tokens || e.Limit != tc.limit || len(server.requests()) != 1 {
 			t.Errorf("%s: error = %+v after %d requests", name, e, len(server.requests()))
+		}
+	}
+}
+
+// An overflow is scored, so a fault that only sounds like one must not pass for it.
+func TestOtherErrorsAreNoOverflow(t *testing.T) {
+	for _, text := range []string{
+		"context deadline exceeded",
+		"Request too large: your input tokens exceed the rate limit of 4096 tokens per minute",
+		"messages[2].name: string too long. Expected a string with maximum length 64",
+		"CUDA out of memory",
+	} {
+		if (&fault{status: 400, text: text}).overflow() != nil {
+			t.Errorf("%q is taken for an overflow", text)
 		}
 	}
 }

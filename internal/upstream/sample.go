@@ -3,25 +3,14 @@ package upstream
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/forms"
 	"github.com/interpose/interpose/trace"
-)
-
-const (
-	maxBackoff = 30 * time.Second
-	// A server that asks for a longer wait than this is not waited for.
-	maxRetryAfter = 2 * time.Minute
-	// maxClamps bounds the requests that are spent on finding how many tokens fit.
-	maxClamps = 8
-	// maxUpdates bounds the weight updates that one call outlasts without using a retry.
-	maxUpdates = 50
 )
 
 // Result is the outcome of a model call.
@@ -37,13 +26,26 @@ type Result struct {
 	Tokens      *trace.Tokens
 	Prefix      *Prefix
 	Untrainable string
+	// Discarded holds the samples that the server could not parse, but for one that
+	// the call failed with. Retries holds the errors of its other earlier attempts.
+	Discarded []Discarded
+	Retries   []string
+	// Changes says how the last attempt's messages differ from those that were given.
+	Changes []trace.PromptChange
+}
+
+// Discarded is a sample that the server could not parse.
+type Discarded struct {
+	Started, Ended time.Time
+	Error          string
 }
 
 // Sample returns the model's whole reply to out. It waits while the model is
-// paused, and retries passing faults. It edits out.Settings to what was sent.
+// paused, and retries passing faults. It edits out to what was sent.
 // prior is the Prefix of the nearest earlier turn of this conversation that has one.
 //
-// The error is ctx's or a [*dialect.Error], Overflow or Upstream. The result is never nil.
+// The error is ctx's or a [*dialect.Error], Overflow, Unparsable or Upstream. The
+// result is never nil.
 func (r *Route) Sample(ctx context.Context, out *dialect.Outbound, prior *Prefix) (*Result, error) {
 	return r.SampleWatched(ctx, out, prior, nobody{})
 }
@@ -73,57 +75,41 @@ func (r *Route) SampleWatched(ctx context.Context, out *dialect.Outbound, prior 
 	if limit, ok := c.outputLimits.Load(out.Model); ok {
 		lowerMaxTokens(out, limit.(int))
 	}
-	call := &call{Client: c, engine: c.engine, out: out, prior: prior, header: r.headerFor(out)}
+	call := &call{Client: c, engine: c.engine, out: out, prior: prior, header: r.headerFor(out), rollout: r.id, watcher: watcher, result: res}
 	call.engine.askForTokens(out)
+	call.startSearch()
 
-	var avoid *server
-	var retries, clamps, updates, moves int
-	for tries := 1; ; tries++ {
+	out.OnPiece = watcher.Heard
+
+	for {
 		ticket, err := c.gate.enter(ctx)
 		if err != nil {
 			return res, err
 		}
-		if res.Version = ticket.version; tries == 1 {
-			res.Started = time.Now()
+		call.server, call.ticket = r.pick(call.tries.avoid), ticket
+		call.tries.all++
+		call.tries.began, res.Version = time.Now(), ticket.version
+		if call.tries.all == 1 {
+			res.Started = call.tries.began
 		}
-		call.server, call.ticket = r.pick(avoid), ticket
-		err = call.attempt(ctx, res)
+		err = call.attempt(ctx)
 		c.gate.leave()
 		if err == nil {
-			watcher.Heard()
-			if res.Untrainable != "" {
-				c.log.Warn().Str("rollout", r.id).Str("reason", res.Untrainable).Msg("a turn cannot be trained on")
-			}
-			return res, nil
+			break
 		}
-		switch f := asFault(err); {
-		case ctx.Err() != nil:
+		if ctx.Err() != nil {
 			return res, ctx.Err()
-		case clamps < maxClamps && c.clamp(out, f):
-			clamps++
-		case !f.passing:
-			return res, c.public(f)
-		case c.gate.updatedSince(ticket) && updates < maxUpdates && f.status != http.StatusGatewayTimeout:
-			updates++ // aborting and restarting are how engines take new weights
-		case f.down && c.markDown(call.server) && moves < len(c.servers):
-			moves++
-		case retries == c.cfg.Retries || f.retryAfter > maxRetryAfter:
-			if tries > 1 {
-				f.text = fmt.Sprintf("after %d tries: %s", tries, f.text)
-			}
-			return res, c.public(f)
-		default:
-			watcher.Failed(c.public(f).Message)
-			c.log.Warn().Str("rollout", r.id).Err(c.public(f)).Msg("model call will be retried")
-			if !sleep(ctx, max(f.retryAfter, c.backoff(retries))) {
-				return res, ctx.Err()
-			}
-			// One fault is not worth the loss of the prefix cache; a second is.
-			if retries++; retries > 1 {
-				avoid = call.server
-			}
+		}
+		if err := call.recover(ctx, asFault(err)); err != nil {
+			return res, err
 		}
 	}
+	watcher.Heard()
+	call.learnForms()
+	if res.Untrainable != "" {
+		c.log.Warn().Str("rollout", r.id).Str("reason", res.Untrainable).Msg("a turn cannot be trained on")
+	}
+	return res, nil
 }
 
 func (r *Route) headerFor(out *dialect.Outbound) http.Header {
@@ -138,24 +124,6 @@ func (r *Route) headerFor(out *dialect.Outbound) http.Header {
 	return header
 }
 
-// backoff doubles with each retry, and is spread so that rollouts which failed
-// together do not return together.
-func (c *Client) backoff(retries int) time.Duration {
-	delay := min(min(c.cfg.RetryDelay, maxBackoff)<<min(retries, 20), maxBackoff)
-	return delay - rand.N(delay/4+1)
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // call is one request for a reply, on its way to one server.
 type call struct {
 	*Client
@@ -165,24 +133,32 @@ type call struct {
 	header http.Header
 	out    *dialect.Outbound
 	prior  *Prefix
+
+	rollout string
+	watcher Watcher
+	result  *Result
+	tries   tries
+	// asAsked is the conversation before any change of form, and search finds the form.
+	asAsked forms.Request
+	search  *forms.Search
 }
 
 func (c *call) request(url string, body []string) request {
 	return request{url: url, dialect: c.out.Dialect, header: c.header, body: body}
 }
 
-// attempt samples once, and fills res if that succeeds. Any error is a *fault.
-func (c *call) attempt(ctx context.Context, res *Result) error {
+// attempt samples once, and fills the result if that succeeds. Any error is a *fault.
+func (c *call) attempt(ctx context.Context) error {
 	if c.engine == nil {
 		reply, err := c.complete(ctx, c.out, nil)
-		res.Reply = reply
+		c.result.Reply = reply
 		return err
 	}
 	got, err := c.sampleTokens(ctx)
 	if err != nil {
 		return err
 	}
-	c.record(got, res)
+	c.record(got, c.result)
 	return nil
 }
 
@@ -208,7 +184,8 @@ func (c *call) complete(ctx context.Context, out *dialect.Outbound, got *capture
 		if err != nil {
 			return err
 		}
-		return unfinished(reply.FinishReason)
+		reply.FinishReason, err = c.meaningOf(reply.FinishReason, len(reply.Message.ToolCalls))
+		return err
 	})
 	if err == nil {
 		err = c.checkFinish(ctx, reply, got)

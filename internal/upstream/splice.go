@@ -38,7 +38,7 @@ func (c *call) sampleSpliced(ctx context.Context) (got *capture, reason string, 
 		return nil, reason, nil
 	}
 	got, reason, err = c.splice(ctx)
-	if f := asFault(err); f != nil && !f.passing && !f.asksTooMuch() {
+	if f := asFault(err); f != nil && !f.passing && !f.ofSample && !f.asksTooMuch() {
 		// A spliced prompt keeps old reasoning, so it can overflow where a fresh one fits.
 		if f.overflow() != nil {
 			return nil, "the spliced prompt does not fit the context", nil //nolint:nilerr // the request goes on, unspliced
@@ -57,6 +57,8 @@ func (c *call) cannotSplice() string {
 		return "no message follows the turn before"
 	case contextHash(c.out, p.messages) != p.context:
 		return "the tools, the settings or earlier messages changed"
+	case c.regrouped(p.messages):
+		return "the server wants the turn before in another form"
 	case !rawjson.Value(c.out.Settings["stop"]).IsEmpty():
 		return "the request has stop strings"
 	case slices.ContainsFunc(c.out.Messages, hasParts):

@@ -28,7 +28,8 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 		if len(choices) != 1 {
 			return fmt.Errorf("the reply has %d choices", len(choices))
 		}
-		if err := unfinished(choices[0].Get("finish_reason").Text()); err != nil {
+		finish, err := c.meaningOf(cmp.Or(choices[0].Get("finish_reason").Text(), "stop"), 0)
+		if err != nil {
 			return err
 		}
 		for name, member := range choices[0].Members() {
@@ -41,7 +42,7 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 		if !reply.Get("usage").IsObject() {
 			reply = reply.With("usage", rawjson.Build("prompt_tokens", len(ids), "completion_tokens", len(got.listed)))
 		}
-		choice := choices[0].Object().Without("logprobs", "routed_experts")
+		choice := choices[0].Object().Without("logprobs", "routed_experts").With("finish_reason", finish)
 		generated = reply.With("choices", []rawjson.Value{choice.Value()}).Value().Object() // a copy
 		return nil
 	})
@@ -57,7 +58,7 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 // parse returns the chat reply for what was generated, whose ids are sampled.
 func (vllmSplicer) parse(ctx context.Context, c *call, generated rawjson.Object, sampled []int32) (*dialect.Reply, error) {
 	choice := generated.Get("choices").List()[0].Object()
-	finish := cmp.Or(choice.Get("finish_reason").Text(), "stop")
+	finish := choice.Get("finish_reason").Text()
 	// The chat route leaves the end token out of the text, and derender would spell it.
 	if finish == "stop" && len(sampled) > 0 {
 		sampled = sampled[:len(sampled)-1]

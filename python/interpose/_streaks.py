@@ -39,6 +39,7 @@ class Streaks:
 def _trouble(result: Summary) -> str:
     if result.status == "failed":
         return f"{result.cause}: {result.reason}"
-    if result.score_errors and result.status != "terminated":
+    scores_stand = result.reward is not None and "scorer_fault" not in result.scores  # only a metric is missing
+    if result.score_errors and result.status != "terminated" and not scores_stand:
         return ": ".join(min(result.score_errors.items()))
     return ""

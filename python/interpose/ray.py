@@ -261,7 +261,12 @@ class Cluster:
         for index, task in tasks.items():
             done = finished.get(index, [])
             group = done[0].group if done else shared.get("group") or f"{batch}/{index}"
-            jobs += [_Job(index, {**shared, **task, "group": group})] * (n - len(done))
+            for number in range(n - len(done)):
+                request = {**shared, **task, "group": group}
+                if n * len(tasks) > 1:
+                    # This gives each its own seed. A resumed run goes past the numbers that the finished ones may have.
+                    request["position"] = [index, n * len(done) + number]
+                jobs.append(_Job(index, request))
             yield from done
 
         streaks = Streaks([job.task for job in jobs], stop_after)

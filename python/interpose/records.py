@@ -56,6 +56,7 @@ class Summary(_Record):
     metrics: dict[str, float] = field(default_factory=dict)
     interventions: dict[str, int] = field(default_factory=dict)
     fixed_reward: float | None = None
+    bystander: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,9 @@ class ModelCall(_Record):
     error: str = ""
     untrainable: str = ""
     dropped: list[str] = field(default_factory=list)
+    discarded: bool = False
+    retries: list[str] = field(default_factory=list)
+    changes: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)

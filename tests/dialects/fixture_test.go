@@ -69,7 +69,7 @@ func open(t *testing.T, m mode, cfg ic.Config, opts ic.Options) *rollout {
 	r := &rollout{mode: m, t: t, agent: m.api.NewAgent("Be brief.", "Fix it.", m.stream), db: filepath.Join(t.TempDir(), "trace.db")}
 	model := httptest.NewServer(http.HandlerFunc(r.serveModel))
 	r.store = must(storage.Open(r.db, storage.Options{}))
-	cfg.Store, cfg.Model = r.store, ic.Model{URLs: []string{model.URL}, Native: m.native, Stream: m.stream, Retries: -1}
+	cfg.Store, cfg.Model = r.store, ic.Model{URLs: []string{model.URL}, Native: m.native, Stream: m.stream, Retries: -1, FinishReasons: cfg.Model.FinishReasons}
 	server := must(ic.NewServer(t.Context(), cfg))
 	proxy := httptest.NewServer(server)
 	t.Cleanup(func() {

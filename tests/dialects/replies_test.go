@@ -26,7 +26,7 @@ func TestReplyCutAtTheTokenLimitSaysSo(t *testing.T) {
 
 func TestUnknownFieldsAndValuesDoNotFailAReply(t *testing.T) {
 	everyMode(t, func(t *testing.T, m mode) {
-		r := open(t, m, ic.Config{}, ic.Options{})
+		r := open(t, m, ic.Config{Model: ic.Model{FinishReasons: map[string]string{"novel_reason": "stop"}}}, ic.Options{})
 		turn := dt.Turn{Text: "Done.", Stop: "novel_reason"}
 		if m.upstream() == dt.Responses {
 			turn.Stop = "" // its status says whether there is a reply at all
@@ -37,7 +37,7 @@ func TestUnknownFieldsAndValuesDoNotFailAReply(t *testing.T) {
 		equal(t, "text", got.Text, "Done.")
 		if m.upstream() == m.api {
 			equal(t, "service tier", r.agent.Whole(body)["service_tier"], any("unheard-of"))
-			equal(t, "stop reason passed on", got.Stop == "novel_reason", m.api != dt.Responses)
+			equal(t, "stop reason passed on", got.Stop == "novel_reason", m.api == dt.Messages)
 		}
 	})
 }

@@ -36,7 +36,10 @@ export const detailsView = () => ({
     const modelCall = (call, i) => [
       place(rollout, call.node), call.model, call.model_version, call.dialect, count(call.usage.prompt_tokens), count(call.usage.completion_tokens),
       took(call), call.finish_reason, toolsetOf[i] < 0 ? "" : `set ${toolsetOf[i] + 1}`, block(".code", JSON.stringify(call.sampling ?? {}), 1),
-      visible([call.error, call.untrainable, call.dropped && `dropped ${call.dropped.join(", ")}`].filter(Boolean).join("; ")),
+      visible([
+        call.error, call.untrainable, call.dropped && `dropped ${call.dropped.join(", ")}`, call.retries && `retried after ${call.retries.join("; ")}`,
+        call.changes && `sent as ${[...new Set(call.changes.flatMap((change) => change.forms))].join(", ")}`,
+      ].filter(Boolean).join("; ")),
     ];
     const receipt = (r) => [
       place(rollout, r.node ?? rollout.ledger.get(r.tool_call_id)?.node), visible(r.interceptor), h("code", r.event), h("code", r.tool_call_id),
