@@ -27,25 +27,15 @@ type Request struct {
 type form struct {
 	name  string
 	apply func(Request, []message) []message
-	// hint matches a refusal that asks for the form, and try says which other
-	// refusals it is worth a try for.
+	// hint matches a refusal that asks for the form.
 	hint *regexp.Regexp
-	try  occasion
+	// ofMistakes marks a form that changes only what a policy got wrong, and is tried
+	// after any refusal. The others change sound conversations too, so they need their
+	// hint, or they would be learnt from a fault that passed while they were being tried.
+	ofMistakes bool
 	// group is shared by forms of which one at most can hold.
 	group string
 }
-
-type occasion int
-
-const (
-	// always is for a form that changes only what a policy got wrong.
-	always occasion = iota
-	// onClientError is for one that changes sound conversations too. It must not be
-	// learnt from an outage that happened to end while it was being tried.
-	onClientError
-	// onHint is for one that may lose something, as when a server overlooks a member.
-	onHint
-)
 
 func hint(pattern string) *regexp.Regexp { return regexp.MustCompile("(?i)" + pattern) }
 
@@ -53,21 +43,21 @@ const unknownMember = `unsupported|not (supported|permitted|allowed)|(unknown|un
 
 // all lists the forms in the order in which they are applied. docs/models.md describes them.
 var all = []form{
-	{name: "object_arguments", apply: objectArguments, hint: hint(`arguments`)},
-	{name: "plain_arguments", apply: plainArguments, hint: hint(`arguments|surrogate`)},
-	{name: "unknown_calls_as_text", apply: unknownCallsAsText, hint: hint(`\bname\b|unknown (tool|function)`)},
-	{name: "no_empty_turns", apply: noEmptyTurns, hint: hint(`empty|blank|content or`)},
-	{name: "no_markers", apply: noMarkers, hint: hint(`marker|special token|<\|`)},
-	{name: "unique_ids", apply: uniqueIDs, hint: hint(`duplicate|unique`)},
-	{name: "short_ids", apply: shortIDs, hint: hint(`call.?ids?\b`), try: onHint},
-	{name: "single_calls", apply: singleCalls, hint: hint(`(single|one|multiple|parallel) (tool|function)`), try: onClientError},
-	{name: "no_null_content", apply: noNullContent, hint: hint(`NoneType|content\b.*\bnull|\bnull\b.*content`), try: onHint},
-	{name: "no_extra_members", apply: noExtraMembers, hint: hint(unknownMember), try: onHint},
-	{name: "reasoning_content", apply: reasoningAs("reasoning_content"), hint: hint(`reasoning|thinking`), try: onHint, group: "reasoning"},
-	{name: "reasoning", apply: reasoningAs("reasoning"), hint: hint(`reasoning|thinking`), try: onHint, group: "reasoning"},
-	{name: "no_reasoning", apply: reasoningAs(""), hint: hint(`reasoning|thinking`), try: onHint, group: "reasoning"},
-	{name: "no_system", apply: noSystem, hint: hint(`system (role|message|prompt)s? (is |are )?not|not support (the )?system`), try: onHint},
-	{name: "alternating_roles", apply: alternatingRoles, hint: hint(`alternat|\broles?\b|consecutive|successive`), try: onClientError},
+	{name: "object_arguments", apply: objectArguments, hint: hint(`arguments`), ofMistakes: true},
+	{name: "plain_arguments", apply: plainArguments, hint: hint(`arguments|surrogate`), ofMistakes: true},
+	{name: "unknown_calls_as_text", apply: unknownCallsAsText, hint: hint(`\bname\b|unknown (tool|function)`), ofMistakes: true},
+	{name: "no_empty_turns", apply: noEmptyTurns, hint: hint(`empty|blank|content or`), ofMistakes: true},
+	{name: "no_markers", apply: noMarkers, hint: hint(`marker|special token|<\|`), ofMistakes: true},
+	{name: "unique_ids", apply: uniqueIDs, hint: hint(`duplicate|unique`), ofMistakes: true},
+	{name: "short_ids", apply: shortIDs, hint: hint(`call.?ids?\b`)},
+	{name: "single_calls", apply: singleCalls, hint: hint(`(single|one|multiple|parallel|several|many)[ _-](tool|function|call)|template|jinja`)},
+	{name: "no_null_content", apply: noNullContent, hint: hint(`NoneType|content\b.*\bnull|\bnull\b.*content`)},
+	{name: "no_extra_members", apply: noExtraMembers, hint: hint(unknownMember)},
+	{name: "reasoning_content", apply: reasoningAs("reasoning_content"), hint: hint(`reasoning|thinking`), group: "reasoning"},
+	{name: "reasoning", apply: reasoningAs("reasoning"), hint: hint(`reasoning|thinking`), group: "reasoning"},
+	{name: "no_reasoning", apply: reasoningAs(""), hint: hint(`reasoning|thinking`), group: "reasoning"},
+	{name: "no_system", apply: noSystem, hint: hint(`system (role|message|prompt)s? (is |are )?not|not support (the )?system`)},
+	{name: "alternating_roles", apply: alternatingRoles, hint: hint(`alternat|\b(roles?|turns?|user|assistant)\b|consecutive|successive|template|jinja|message (order|sequence)`)},
 }
 
 // Set is a set of forms. The zero value leaves a conversation as it is.

@@ -158,24 +158,23 @@ func TestSearch(t *testing.T) {
 		`{"role":"assistant","content":"","reasoning":"hm"}`, user("c"))
 	for name, c := range map[string]struct {
 		// wants holds the forms that the server checks for, in order, and the words with which it refuses.
-		wants       [][2]string
-		serverError bool
-		found       string
+		wants [][2]string
+		found string
 	}{
-		"by its words":         {wants: [][2]string{{"alternating_roles", "roles must alternate"}}, serverError: true, found: "[alternating_roles]"},
-		"with no words":        {wants: [][2]string{{"no_empty_turns", "bad"}}, serverError: true, found: "[no_empty_turns]"},
-		"one after another":    {wants: [][2]string{{"alternating_roles", "bad"}, {"object_arguments", "worse"}}, found: "[object_arguments alternating_roles]"},
-		"two with one wording": {wants: [][2]string{{"no_empty_turns", "bad"}, {"object_arguments", "bad"}}, serverError: true, found: "[object_arguments no_empty_turns]"},
-		"the last of a group":  {wants: [][2]string{{"no_reasoning", "no reasoning here"}}, found: "[no_reasoning]"},
-		"not after any 500":    {wants: [][2]string{{"single_calls", "bad"}}, serverError: true, found: "nothing"},
-		"no loss unless asked": {wants: [][2]string{{"no_reasoning", "bad"}}, found: "nothing"},
+		"by its words":               {wants: [][2]string{{"alternating_roles", "roles must alternate"}}, found: "[alternating_roles]"},
+		"with no words":              {wants: [][2]string{{"no_empty_turns", "bad"}}, found: "[no_empty_turns]"},
+		"one after another":          {wants: [][2]string{{"alternating_roles", "TemplateError"}, {"object_arguments", "worse"}}, found: "[object_arguments alternating_roles]"},
+		"two with one wording":       {wants: [][2]string{{"no_empty_turns", "bad"}, {"object_arguments", "bad"}}, found: "[object_arguments no_empty_turns]"},
+		"the last of a group":        {wants: [][2]string{{"no_reasoning", "no reasoning here"}}, found: "[no_reasoning]"},
+		"no sound turn unless asked": {wants: [][2]string{{"single_calls", "bad"}}, found: "nothing"},
+		"no loss unless asked":       {wants: [][2]string{{"no_reasoning", "bad"}}, found: "nothing"},
 	} {
 		search, found := NewSearch(r, 0), ""
 		for found == "" {
 			missing := slices.IndexFunc(c.wants, func(want [2]string) bool { return search.Forms()&named(want[0]) == 0 })
 			if missing < 0 {
 				found = fmt.Sprint(search.Forms().Names())
-			} else if !search.Next(Refusal{Text: c.wants[missing][1], ServerError: c.serverError}) {
+			} else if !search.Next(Refusal{Text: c.wants[missing][1]}) {
 				found = "nothing"
 			}
 		}

@@ -41,8 +41,6 @@ func (s *Search) Begun() bool { return s.trying != s.known }
 // Refusal is what a server said to a request.
 type Refusal struct {
 	Text string
-	// ServerError is true for a status from 500, and false for one from 400.
-	ServerError bool
 	// OfSample is true if the words are also those for a sample that could not be parsed.
 	OfSample bool
 }
@@ -69,7 +67,11 @@ func (s *Search) Next(r Refusal) bool {
 	for _, hinted := range []bool{true, false} {
 		for i, f := range all {
 			untried := !(s.useless | s.helped).has(i)
-			if untried && f.worthTrying(r, hinted) && s.changes(s.kept, i) {
+			worthTrying := f.ofMistakes
+			if hinted {
+				worthTrying = f.hint.MatchString(r.Text)
+			}
+			if untried && worthTrying && s.changes(s.kept, i) {
 				s.trying = s.kept.with(i)
 				return true
 			}
@@ -87,16 +89,6 @@ func (s *Search) Next(r Refusal) bool {
 	}
 	s.trying, s.over = s.known, true
 	return false
-}
-
-func (f form) worthTrying(r Refusal, onlyIfHinted bool) bool {
-	switch {
-	case onlyIfHinted:
-		return f.hint.MatchString(r.Text)
-	case r.ServerError:
-		return f.try == always
-	}
-	return f.try != onHint
 }
 
 func (s *Search) nextForArguments(refusal string) bool {

@@ -43,7 +43,7 @@ func (c *call) startSearch() {
 // tryNextForm reports whether there is another form to try after f, and puts the request in it.
 func (c *call) tryNextForm(f *fault) bool {
 	defer c.applyForms()
-	return c.search.Next(forms.Refusal{Text: f.text, ServerError: f.passing, OfSample: f.ofSample})
+	return c.search.Next(forms.Refusal{Text: f.text, OfSample: f.ofSample})
 }
 
 func (c *call) applyForms() {
