@@ -28,6 +28,10 @@ func (s *Session) timeOutAt(deadline time.Duration) {
 const (
 	stallFactor = 4
 	longStall   = time.Minute
+	// longHold is longer than an interceptor usually may take, unless it waits in a queue.
+	longHold = 2 * DefaultTimeout
+	// clientPatience is about the shortest timeout that clients have.
+	clientPatience = 25 * time.Second
 	// shortestJudged is the least time in which a model can be expected to give anything.
 	shortestJudged = 200 * time.Millisecond
 )
@@ -107,10 +111,7 @@ func (u *timeUse) atDeadline() (found *ending.Report) {
 		if elapsed < shortestJudged {
 			return
 		}
-		intercepted := u.intercepted
-		if u.interceptingSince != nil {
-			intercepted += now - *u.interceptingSince
-		}
+		intercepted := u.intercepted + u.held(now)
 		waiting, silence := u.calls > 0, now-u.silentSince
 		stalled := func(why string) { found = ending.ModelStalled.Because("the deadline passed, and " + why) }
 		switch trouble := u.trouble(now, min(elapsed/4, longStall)); {
@@ -122,23 +123,41 @@ func (u *timeUse) atDeadline() (found *ending.Report) {
 			stalled(silentFor(silence))
 		case u.lost > elapsed/4:
 			stalled(fmt.Sprintf("%s had gone on model calls that failed", rounded(u.lost)))
-		case intercepted > elapsed/2:
+		case intercepted > elapsed/2, u.held(now) > longHold:
 			found = ending.InterceptorBystander.Because(fmt.Sprintf("the deadline passed, and %s had gone on waiting for interceptors", rounded(intercepted)))
 		}
 	})
 	return found
 }
 
-// atDeath returns the model's part in the death of an agent that was waiting for it,
-// or nil. Only a long silence counts, or a policy could kill its agent during any
-// call and pass that off as the model's fault.
-func (u *timeUse) atDeath() (found *ending.Report) {
+// atStop returns what an agent that has stopped by itself gave up waiting for, or nil.
+// Only a long wait counts, or a policy could kill its agent during any call and pass
+// that off as another's fault. One that exits well may leave a model call behind on
+// purpose, so [lastCall] judges that.
+func (u *timeUse) atStop(stop ending.Kind) (found *ending.Report) {
 	u.at(func(now time.Duration) {
-		if trouble := u.trouble(now, longStall); trouble != "" {
+		paused := u.clock.isPaused()
+		trouble := u.trouble(now, longStall)
+		if u.calls > 0 && paused {
+			trouble = "the model was paused"
+		}
+		heldUp := paused || u.held(now) > clientPatience
+		switch {
+		case trouble != "" && stop == ending.AgentDied:
 			found = ending.ModelStalled.Because("the agent gave up, and " + trouble)
+		case u.interceptingSince != nil && heldUp:
+			found = ending.InterceptorBystander.Because("the agent gave up waiting for an interceptor")
 		}
 	})
 	return found
+}
+
+// held returns for how long the interceptor that is running has been, or 0.
+func (u *timeUse) held(now time.Duration) time.Duration {
+	if u.interceptingSince == nil {
+		return 0
+	}
+	return now - *u.interceptingSince
 }
 
 // trouble says how the model is letting down a rollout that waits for it, or is

@@ -73,13 +73,13 @@ func (d *dialogue) takeChange() storage.Change {
 }
 
 // findings returns what may explain why a harness stopped by itself: its last model
-// call, and the record that it was to follow. stalled is what [timeUse.atDeath] found.
-func (d *dialogue) findings(stop, stalled *ending.Report) []*ending.Report {
+// call, and the record that it was to follow. waitedFor is from [timeUse.atStop].
+func (d *dialogue) findings(stop, waitedFor *ending.Report) []*ending.Report {
 	last := d.last.endingIfStopped.Load()
 	if stop.Kind == ending.AgentDied {
-		return []*ending.Report{last, stalled}
+		return []*ending.Report{last, waitedFor}
 	}
-	found := []*ending.Report{last, d.last.abandoned()}
+	found := []*ending.Report{last, waitedFor, d.last.abandoned()}
 	if d.player != nil {
 		found = append(found, d.player.Strayed())
 	}

@@ -49,7 +49,7 @@ func (l *lastCall) note(placed *conversation.Placement, s sample, orphaned bool)
 	}
 	if s.err != nil && s.err.Kind == dialect.Ended {
 		// A subagent may be left behind on purpose, and so may a call that another overtook.
-		if orphaned && placed.Label.Branch() != trace.Subagent && s.record.Started.After(l.answered) {
+		if orphaned && placed.Label.Branch() != trace.Subagent && !s.record.Started.Before(l.answered) {
 			l.gaveUp = true
 		}
 		return

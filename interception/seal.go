@@ -27,6 +27,9 @@ func (s *Session) Seal(ctx context.Context, end trace.Ending) (trace.Summary, er
 		return s.summary, nil
 	}
 	s.wound.Do(func() { s.windUp(context.WithoutCancel(ctx), ending.Stated(end)) })
+	if lost := s.lost.Load(); lost != nil {
+		s.correctEnding(s.decide(lost))
+	}
 	summary, err := s.rec.Seal(*s.ended())
 	if err != nil {
 		return summary, err
@@ -42,7 +45,7 @@ func (s *Session) Seal(ctx context.Context, end trace.Ending) (trace.Summary, er
 func (s *Session) windUp(ctx context.Context, stop *ending.Report) {
 	// Why a harness stopped by itself is known only once its turns have wound up.
 	byHarness := stop.Kind == ending.Finished || stop.Kind == ending.AgentDied
-	stalled := s.time.atDeath()
+	waitedFor := s.time.atStop(stop.Kind)
 	undecided := byHarness && s.setEnding(s.decide(stop), false)
 	if !byHarness {
 		s.end(stop)
@@ -53,7 +56,7 @@ func (s *Session) windUp(ctx context.Context, stop *ending.Report) {
 	defer s.gate.Unlock()
 	var findings []*ending.Report
 	if undecided {
-		findings = s.dialogue.findings(stop, stalled)
+		findings = s.dialogue.findings(stop, waitedFor)
 		s.correctEnding(s.decide(stop, findings...))
 	}
 	onEndFailure := s.dialogue.finish(ctx, *s.ended())

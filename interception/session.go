@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -42,6 +43,9 @@ type Session struct {
 	// work counts the transactions that the seal must wait for.
 	// Nothing joins after the ending, and all of them are cancelled by it.
 	work sync.WaitGroup
+
+	// lost is set if the store lost a write, which may have been that of the ending.
+	lost atomic.Pointer[ending.Report]
 
 	// gate guards dialogue, and is held while interceptors run, so they see the
 	// rollout's events one at a time. It is not held during a model call.
@@ -170,7 +174,8 @@ func (s *Session) transact(f func()) *trace.Ending {
 
 	began := time.Now()
 	if err := s.rec.Flush(); err != nil {
-		s.end(ending.StoreFailed.Because(err.Error()))
+		s.lost.Store(ending.StoreFailed.Because(err.Error()))
+		s.end(s.lost.Load())
 	}
 	s.server.metrics.commit.Observe(time.Since(began).Seconds())
 	return s.ended()

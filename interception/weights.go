@@ -63,3 +63,9 @@ func (c *clock) now() time.Duration {
 	c.advance()
 	return c.elapsed
 }
+
+func (c *clock) isPaused() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.paused
+}

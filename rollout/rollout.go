@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -18,6 +19,8 @@ import (
 	"github.com/interpose/interpose/internal/workspace"
 	"github.com/interpose/interpose/trace"
 )
+
+const sealRetryDelay = time.Second
 
 // attempt is one rollout from start to score.
 func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
@@ -47,6 +50,7 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	// No process of the agent is left. If the session ended first, its ending stands.
 	summary, err := session.Seal(record, end)
 	if err != nil { // once more, or a lock that passes would cost the rollout its scores
+		time.Sleep(sealRetryDelay)
 		summary, err = session.Seal(record, end)
 	}
 	if err != nil {

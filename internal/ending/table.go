@@ -114,13 +114,13 @@ var Table = [...]Row{
 		Status: trace.Failed, Cause: trace.CauseSandbox, Reward: Never, Retry: true,
 	},
 	InterceptorBystander: {
-		What: "A neighbour took the shared worker, or most of the time to the deadline went on waiting for interceptors", Whose: "a neighbour's",
+		What: "A neighbour took the shared worker, or the deadline passed or the agent gave up in a long wait for interceptors", Whose: "a neighbour's",
 		Status: trace.Failed, Cause: trace.CauseInterceptor, Reward: Never, Retry: true,
 	},
 	AgentDied: {
 		What: "The agent died, did not start, or never called the model", Whose: "unknown",
 		Status: trace.Failed, Cause: trace.CauseHarness, Reward: Priceable,
-		givesWayTo: []Kind{LimitReached, Unparsable, ModelFailed, ModelStalled},
+		givesWayTo: []Kind{LimitReached, Unparsable, ModelFailed, ModelStalled, InterceptorBystander},
 	},
 	Breach: {
 		What: "A call may have run without its hook", Whose: "unknown",

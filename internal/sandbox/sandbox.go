@@ -169,6 +169,9 @@ func Probe(ctx context.Context, kind string) error {
 
 // Open starts a box.
 func (p *Provider) Open(ctx context.Context, spec Spec) (Box, error) {
+	if open := standIn(ctx); open != nil {
+		return open(spec)
+	}
 	for _, dir := range append(slices.Collect(maps.Values(spec.Shared)), Home(spec.Dir), filepath.Join(spec.Dir, "tmp")) {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err

@@ -122,6 +122,9 @@ func Connect(ctx context.Context, cfg Config, log zerolog.Logger) (*Client, erro
 	if err != nil {
 		return nil, err
 	}
+	if server, ok := ctx.Value(standInKey{}).(http.RoundTripper); ok {
+		c.transport.RegisterProtocol("http", server)
+	}
 	if cfg.captures() {
 		if err := c.requireTokens(ctx); err != nil {
 			c.Close()

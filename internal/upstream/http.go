@@ -48,6 +48,15 @@ func newTransport() *http.Transport {
 	}
 }
 
+type standInKey struct{}
+
+// WithStandIn returns a context under which [Connect] makes a client that sends its
+// plain HTTP requests to server, and not to the network. It is for tests/simulation,
+// whose fake clock stands still while a socket is open.
+func WithStandIn(ctx context.Context, server http.RoundTripper) context.Context {
+	return context.WithValue(ctx, standInKey{}, server)
+}
+
 // bulkConn writes a request body 256 KB at a time from a pooled buffer, where
 // net.TCPConn would allocate 32 KB and make eight times the system calls.
 type bulkConn struct{ net.Conn }
