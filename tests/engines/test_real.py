@@ -186,6 +186,38 @@ def test_a_call_that_vllm_cut_is_not_released(vllm: str, rollout: Callable[..., 
     assert (trace["status"], trace["tool_calls"][0]["outcome"]) == ("truncated", "not_run")
 
 
+def test_a_rollout_goes_on_after_a_broken_call(
+    llamacpp: str, rollout: Callable[..., Rollout], reference: Reference
+) -> None:
+    agent = rollout("--model-url", llamacpp, "--engine", "llamacpp")
+    teach(agent)
+    # A stop string makes the model leave its arguments open, and the server will not take those back.
+    agent.say("Run ls d.org", temperature=0, max_tokens=40, stop=["curl", ".org"])
+    agent.say("The arguments are not JSON.", temperature=0, max_tokens=3)
+    agent.say("Say bye.", temperature=0, max_tokens=40, tool_choice="none")
+    trace, rows = agent.seal()
+
+    first, second, third = trace["model_calls"]
+    written = trace["nodes"][first["node"]]["message"]["tool_calls"][0]["function"]["arguments"]
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(written)
+    assert "status 500" in second["retries"][0] and "retries" not in third
+    [change] = second["changes"]
+    sent = json.loads(change["messages"][0]["tool_calls"][0]["function"]["arguments"])
+    assert sent["__unparsedToolInput"]["raw"] == written
+    assert trace["reward"] == 1 and "__unparsedToolInput" in text_of(rows[-1]["token_ids"])
+    check_logprobs(rows, reference)
+
+
+def test_a_template_that_insists_on_alternating_roles(rollout: Callable[..., Rollout]) -> None:
+    with serving_llamacpp("--ctx-size 256", "--chat-template-file", TEMPLATES / "gemma3.jinja") as url:
+        agent = rollout("--model-url", url)
+        agent.history = [{"role": "user", "content": "Be brief."}]
+        agent.say("Say hi.", tools=[], temperature=0, max_tokens=2)
+    [change] = agent.seal()[0]["model_calls"][0]["changes"]
+    assert change["messages"] == [{"role": "user", "content": "Be brief.\n\nSay hi."}]
+
+
 def test_what_llamacpp_cannot_vouch_for_is_left_out(rollout: Callable[..., Rollout]) -> None:
     flags = "--ctx-size 256 --context-shift --spec-type ngram-simple"
     with serving_llamacpp(flags + " --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 4") as url:
