@@ -378,7 +378,7 @@ func TestInvariantTerminateIsFinal(t *testing.T) {
 	}
 }
 
-// tests/simulation checks this on random runs, deadlines included.
+// tests/simulation checks this on random runs, and deadline_test.go for deadlines.
 func TestInvariantEachPaysForItsOwn(t *testing.T) {
 	broken := errors.New("broken")
 	unparsable := fault(500, `{"type":"malformed_tool_call","message":"no"}`)
