@@ -17,6 +17,8 @@ import (
 // so that no handler needs its key, and they never pass a rollout's server, so
 // they are in no graph.
 type Judge struct {
+	// FinishReasons is as in [interception.Model].
+	FinishReasons map[string]string
 	// URL is a base URL, with or without /v1.
 	URL   string
 	Key   string
@@ -25,7 +27,7 @@ type Judge struct {
 
 // connect returns the host with a client for its judge, which the caller closes.
 func (h Host) connect(ctx context.Context) (Host, error) {
-	cfg := upstream.Config{Key: h.Judge.Key}
+	cfg := upstream.Config{Key: h.Judge.Key, FinishReasons: h.Judge.FinishReasons}
 	if h.Judge.URL != "" {
 		cfg.URLs = []string{h.Judge.URL}
 	}

@@ -34,6 +34,7 @@ func (f *interceptorFlags) host(cmd *cobra.Command, model interception.Model) ad
 	if judge.URL == "" && len(model.URLs) > 0 {
 		judge = adapter.Judge{URL: model.URLs[0], Model: cmp.Or(judge.Model, model.Name), Key: model.Key}
 	}
+	judge.FinishReasons = parseFinishReasons(flagValues(cmd.Flag("finish-reason")))
 	return adapter.Host{Log: logger(cmd), Secrets: []string{model.Key}, Judge: judge}
 }
 

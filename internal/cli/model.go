@@ -52,11 +52,7 @@ func (f *modelFlags) model(cmd *cobra.Command) (interception.Model, error) {
 	case m.Retries == 0:
 		m.Retries = -1
 	}
-	m.FinishReasons = map[string]string{}
-	for _, pair := range f.finishReasons {
-		reason, meaning, _ := strings.Cut(pair, "=")
-		m.FinishReasons[reason] = meaning
-	}
+	m.FinishReasons = parseFinishReasons(f.finishReasons)
 	if f.script != "" {
 		script, err := scripted.Load(f.script)
 		if err != nil {
@@ -72,4 +68,13 @@ func (f *modelFlags) model(cmd *cobra.Command) (interception.Model, error) {
 		return m, usageError{err}
 	}
 	return m, nil
+}
+
+func parseFinishReasons(pairs []string) map[string]string {
+	meanings := map[string]string{}
+	for _, pair := range pairs {
+		reason, meaning, _ := strings.Cut(pair, "=")
+		meanings[reason] = meaning
+	}
+	return meanings
 }
