@@ -139,7 +139,9 @@ func (s *Store) openReaders(params string) (err error) {
 	case s.frozen == nil:
 		mode = "mode=rw&" // so that the last to close the store moves the log into it
 	}
-	if s.reads, err = connect(s.path, mode+params, setup, "PRAGMA query_only = true"); err != nil {
+	// Compiling the queries anew would be a sixth of what a short rollout costs.
+	const keepQueries = "_stmt_cache_size=32&"
+	if s.reads, err = connect(s.path, mode+keepQueries+params, setup, "PRAGMA query_only = true"); err != nil {
 		return err
 	}
 	readers := max(8, runtime.GOMAXPROCS(0))
