@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/rollout"
@@ -43,8 +44,8 @@ func (s *Spec) Glance() error {
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(source.Path); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
-		return nil // a pipe can be read only once
+	if readsOnlyOnce(source.Path) {
+		return nil
 	}
 	if limit := valueOf(source.Limit); limit == 0 || limit > enough {
 		source.Limit = new(enough)
@@ -54,6 +55,15 @@ func (s *Spec) Glance() error {
 		return err
 	})
 	return s.refusalOf(err)
+}
+
+// readsOnlyOnce reports whether a path is a pipe, or an open file such as /dev/stdin.
+func readsOnlyOnce(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.IsDir() {
+		return false
+	}
+	return !info.Mode().IsRegular() || strings.HasPrefix(path, "/dev/")
 }
 
 // refusalOf names the part of the Spec that an error of [tasks.Source.Choose] is about.

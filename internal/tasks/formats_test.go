@@ -40,6 +40,7 @@ func TestEveryFormatGivesTheSameTasks(t *testing.T) {
 		"joined.gz":        gzipped(a+"\n") + gzipped(b),
 		"t.json.zst":       zstded("[" + a + "," + b + "]"),
 		"t.csv":            csv,
+		"typed.csv":        "prompt, answer\n\"a, \"\"b\"\"\", 007\n\"é\nf\", \n",
 		"no-suffix":        csv,
 		"t.csv.gz":         gzipped(csv),
 		"excel.csv":        "\ufeffsep=;\r\n prompt ;answer;\r\n;;\r\n\"a, \"\"b\"\"\";007;\r\n\r\n\"é\r\nf\";;",

@@ -184,11 +184,14 @@ func (c *chooser) finalID(row Row) string {
 
 // blame says which row is at fault, in the user's own names.
 func (c *chooser) blame(row Row, err error) error {
-	if field, ok := errors.AsType[*fieldError](err); ok && field.name == "prompt" && c.PromptField != "" {
+	field, ofField := errors.AsType[*fieldError](err)
+	if ofField && field.name == "prompt" && c.PromptField != "" {
 		err = &fieldError{c.PromptField, field.err}
 	}
 	if _, unsupported := errors.AsType[*Unsupported](err); unsupported {
 		err = fmt.Errorf("%w (--skip-unsupported leaves such tasks out)", err)
+	} else if ofField && c.Path != "" {
+		err = fmt.Errorf("%w (mend it, or leave the task out with --skip %q)", err, row.ID)
 	}
 	if !strings.HasPrefix(err.Error(), row.Origin) {
 		err = fmt.Errorf("%s: %w", row.Origin, err)

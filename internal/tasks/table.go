@@ -41,6 +41,7 @@ func readTable(path string, text *bufio.Reader, tabs bool, yield each) error {
 		case strings.TrimSpace(strings.Join(cells, "")) == "":
 		case names == nil && separatorLine.MatchString(line):
 		case names == nil:
+			records.TrimLeadingSpace = records.Comma != '\t' && strings.Contains(line, string(records.Comma)+" ")
 			names, err = columnNames(cells)
 			if err != nil {
 				return fmt.Errorf("%s: %w", origin, err)

@@ -13,13 +13,13 @@ type template []templatePart
 // templatePart is text, and then a field unless that is empty.
 type templatePart struct{ text, field string }
 
-const fieldName = `([\pL_](?:[\pL\pN_. -]*[\pL\pN_])?)`
-
-var (
+// These are compiled when a template is given: classes of all letters would slow every start of the program.
+const (
+	fieldName = `([\pL_](?:[\pL\pN_. -]*[\pL\pN_])?)`
 	// pythonToken matches {field}, a doubled brace, and LaTeX such as \boxed{answer}, which is text.
-	pythonToken = regexp.MustCompile(`\\[A-Za-z]{2,}\{` + fieldName + `\}|\{\{|\}\}|\{` + fieldName + `\}`)
+	pythonToken = `\\[A-Za-z]{2,}\{` + fieldName + `\}|\{\{|\}\}|\{` + fieldName + `\}`
 	// jinjaToken matches {{ field }}.
-	jinjaToken = regexp.MustCompile(`\{\{ *\.?` + fieldName + ` *\}\}`)
+	jinjaToken = `\{\{ *\.?` + fieldName + ` *\}\}`
 )
 
 // parseTemplate reads fields as Python's format does or, if that finds none, as
@@ -28,8 +28,8 @@ func parseTemplate(text string) (template, error) {
 	if text == "" {
 		return nil, nil
 	}
-	for _, token := range []*regexp.Regexp{pythonToken, jinjaToken} {
-		if t := splitTemplate(text, token); len(t) > 1 {
+	for _, token := range []string{pythonToken, jinjaToken} {
+		if t := splitTemplate(text, regexp.MustCompile(token)); len(t) > 1 {
 			return t, nil
 		}
 	}
