@@ -241,12 +241,17 @@ func parallel(n, atOnce int, f func(int)) {
 	wg.Wait()
 }
 
-// cpuTime returns the user and system time of a process and its live descendants.
-func cpuTime(pid int) time.Duration {
+// ownCPUTime returns the user and system time of a process.
+func ownCPUTime(pid int) time.Duration {
 	const processClock = 2 // CPUCLOCK_SCHED, as clock_getcpuclockid(3) encodes it
 	var t unix.Timespec
 	check(unix.ClockGettime(int32(^pid<<3|processClock), &t))
-	total := time.Duration(t.Nano())
+	return time.Duration(t.Nano())
+}
+
+// cpuTime is ownCPUTime with that of the process's live descendants.
+func cpuTime(pid int) time.Duration {
+	total := ownCPUTime(pid)
 	for _, file := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
 		children, _ := os.ReadFile(file) // the thread may have ended
 		for _, child := range strings.Fields(string(children)) {

@@ -58,8 +58,8 @@ func (b *bench) latency() {
 }
 
 // statusMB reads a size from /proc/PID/status.
-func statusMB(server *load.Server, field string) (mb float64) {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", server.Process.Pid)))), field+":")
+func statusMB(pid int, field string) (mb float64) {
+	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), field+":")
 	must(fmt.Sscan(rest, &mb))
 	return mb / 1024
 }
@@ -81,7 +81,7 @@ func (b *bench) memory() {
 	model := httptest.NewServer(&load.Model{Delay: time.Second})
 	server := b.serve(model.URL)
 	b.hold(server, 1000, 1000, 10)
-	peak := statusMB(server, "VmHWM")
+	peak := statusMB(server.Process.Pid, "VmHWM")
 	b.row("1,000 rollouts of 10 turns, all at once", fmt.Sprintf("peak %.0f MB", peak), "250 MB", peak <= 250)
 	server.Stop(syscall.SIGKILL)
 	model.Close()
