@@ -5,11 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/dialect"
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/upstream"
 )
 
@@ -23,6 +26,8 @@ type Judge struct {
 	URL   string
 	Key   string
 	Model string
+	// Until, if not nil, fails every call once it is done.
+	Until context.Context
 }
 
 // connect returns the host with a client for its judge, which the caller closes.
@@ -52,11 +57,19 @@ func (h Host) judge(ctx context.Context, r *interception.Rollout, question json.
 	if err != nil {
 		return "", h.judgeError(err)
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if h.Judge.Until != nil {
+		defer context.AfterFunc(h.Judge.Until, cancel)()
+	}
 	route := h.judgeClient.Route(r.ID)
 	defer route.Close()
 	result, err := route.Sample(ctx, request, nil)
-	if err != nil {
+	switch {
+	case refusesQuestion(err):
 		return "", h.judgeError(err)
+	case err != nil:
+		return "", ending.Bystander(h.judgeError(err))
 	}
 
 	usage := result.Reply.Usage
@@ -73,6 +86,17 @@ func (h Host) judge(ctx context.Context, r *interception.Rollout, question json.
 		v.add(text)
 	}
 	return text, nil
+}
+
+// refusesQuestion reports whether err is about what was asked, which may be the
+// policy's text. Any other is the judge's own trouble.
+func refusesQuestion(err error) bool {
+	refusal, ok := errors.AsType[*dialect.Error](err)
+	if !ok {
+		return false
+	}
+	aboutContent := []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}
+	return refusal.Kind != dialect.Upstream || slices.Contains(aboutContent, refusal.Status)
 }
 
 // verdicts is what the judge told one reward function. It is the score's note, unless the function gives its own.

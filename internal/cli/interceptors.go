@@ -17,12 +17,14 @@ import (
 type interceptorFlags struct {
 	specs                []string
 	judgeURL, judgeModel string
+	// judging, if not nil, bounds the calls to the judge.
+	judging context.Context
 }
 
 func (f *interceptorFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.specs, "interceptor", nil,
 		"an interceptor `SPEC`: a .py file, a policy .toml, a hooks .json, a URL, command:CMD or process:CMD,\n"+
-			"after any options, as in 'timeout=5s on_failure=block guard.py'; may be repeated")
+			"after any options, as in 'timeout=5s on_failure=block workers=4 guard.py'; may be repeated")
 	flags.StringVar(&f.judgeURL, "judge-url", "", "base `URL` of the model that handlers may ask, with its key in INTERPOSE_JUDGE_KEY (default: the rollouts' model)")
 	flags.StringVar(&f.judgeModel, "judge-model", "", "`NAME` of that model")
 }
@@ -35,6 +37,7 @@ func (f *interceptorFlags) host(cmd *cobra.Command, model interception.Model) ad
 		judge = adapter.Judge{URL: model.URLs[0], Model: cmp.Or(judge.Model, model.Name), Key: model.Key}
 	}
 	judge.FinishReasons = parseFinishReasons(flagValues(cmd.Flag("finish-reason")))
+	judge.Until = f.judging
 	return adapter.Host{Log: logger(cmd), Secrets: []string{model.Key}, Judge: judge}
 }
 

@@ -151,6 +151,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	drain, cancel := context.WithTimeout(context.Background(), f.drainLimit)
 	defer cancel()
 	api.Drain(drain, f.drainIdle)
+	if proxy.server.ModelState().Paused {
+		proxy.stopJudging() // or an on_end that asks the judge would wait for ever
+	}
 	api.Close()
 	// Sealing ends every held request, so that all that is left is to send the replies.
 	err = proxy.server.Close(context.Background())

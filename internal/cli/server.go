@@ -17,6 +17,7 @@ import (
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/run"
+	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
@@ -78,6 +79,8 @@ type proxy struct {
 	metrics  *prometheus.Registry
 
 	stopInterceptors func()
+	// stopJudging fails the calls that interceptors make to the judge.
+	stopJudging func()
 }
 
 // open starts the interceptors, the store and the server. The store comes after
@@ -92,6 +95,8 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 	if cfg.Model, err = f.model.model(cmd); err != nil {
 		return nil, err
 	}
+	cmd.SetContext(upstream.SharePause(cmd.Context(), cfg.Model.URLs))
+	f.interceptors.judging, p.stopJudging = context.WithCancel(context.Background())
 	if cfg.Interceptors, p.stopInterceptors, err = f.interceptors.load(cmd.Context(), cmd, cfg.Model); err != nil {
 		return nil, err
 	}

@@ -94,7 +94,7 @@ type Client struct {
 	transport *http.Transport
 	engine    *engine // nil without token capture
 	maxReply  int64
-	gate      gate
+	gate      *gate
 
 	// Under token capture, these two are learnt at the start.
 	window    int      // the length of the context, or 0
@@ -125,6 +125,7 @@ func Connect(ctx context.Context, cfg Config, log zerolog.Logger) (*Client, erro
 	if server, ok := ctx.Value(standInKey{}).(http.RoundTripper); ok {
 		c.transport.RegisterProtocol("http", server)
 	}
+	c.gate = gateFor(ctx, cfg.URLs)
 	if cfg.captures() {
 		if err := c.requireTokens(ctx); err != nil {
 			c.Close()
@@ -142,7 +143,7 @@ func newClient(cfg Config, log zerolog.Logger) (*Client, error) {
 	cfg.RetryDelay = cmp.Or(cfg.RetryDelay, DefaultRetryDelay)
 	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
 	c := &Client{
-		cfg: cfg, transport: newTransport(), engine: engineNamed(cfg.Engine), maxReply: maxReply, forms: map[string]forms.Set{},
+		cfg: cfg, gate: new(gate), transport: newTransport(), engine: engineNamed(cfg.Engine), maxReply: maxReply, forms: map[string]forms.Set{},
 		// One fault of a server is met by every rollout at once.
 		log: log.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second}),
 	}

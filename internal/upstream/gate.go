@@ -1,8 +1,15 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
 	"sync"
+
+	"github.com/interpose/interpose/internal/timelimit"
 )
 
 // State is where a weight update stands.
@@ -21,10 +28,46 @@ type gate struct {
 	updates int           // counts pauses and new versions
 }
 
+// gateKey finds, in a context, the gate of the server at a host and port.
+type gateKey string
+
+// SharePause returns a context under which all clients that are connected to any of
+// these servers are paused, and counted, as one. A judge that asks the rollouts' own
+// servers must not call them while they take new weights.
+func SharePause(ctx context.Context, urls []string) context.Context {
+	shared := new(gate)
+	for _, address := range urls {
+		ctx = context.WithValue(ctx, keyOf(address), shared)
+	}
+	return ctx
+}
+
+// gateFor returns the gate that ctx has for any of these servers, or else a new one.
+func gateFor(ctx context.Context, urls []string) *gate {
+	for _, address := range urls {
+		if shared, ok := ctx.Value(keyOf(address)).(*gate); ok {
+			return shared
+		}
+	}
+	return new(gate)
+}
+
+func keyOf(address string) gateKey {
+	u, err := url.Parse(address)
+	if err != nil {
+		return gateKey(address)
+	}
+	host := strings.ToLower(u.Hostname())
+	if slices.Contains([]string{"127.0.0.1", "::1", "0.0.0.0"}, host) {
+		host = "localhost"
+	}
+	return gateKey(net.JoinHostPort(host, cmp.Or(u.Port(), u.Scheme)))
+}
+
 // Update sets the version and the pause together, each unless it is nil, and
 // returns the new state. Once it has returned a paused state, InFlight only falls.
 func (c *Client) Update(version *string, paused *bool) State {
-	g := &c.gate
+	g := c.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if version != nil && *version != g.Version {
@@ -48,7 +91,8 @@ type ticket struct {
 	updates int
 }
 
-// enter waits until the model is not paused. A nil error must be followed by leave.
+// enter waits until the model is not paused, which counts toward no time limit of ctx.
+// A nil error must be followed by leave.
 func (g *gate) enter(ctx context.Context) (ticket, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -56,10 +100,12 @@ func (g *gate) enter(ctx context.Context) (ticket, error) {
 		resumed := g.resumed
 		g.Waiting++
 		g.mu.Unlock()
+		restartClocks := timelimit.Pause(ctx)
 		select {
 		case <-resumed:
 		case <-ctx.Done():
 		}
+		restartClocks()
 		g.mu.Lock()
 		g.Waiting--
 	}
