@@ -5,6 +5,7 @@ package adapter
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -154,6 +155,9 @@ func askEachTime(s *spec, call oneshot.Func) ([]interception.Interceptor, error)
 		return hooks.AgentSam(s.agentsam, call, s.kind == command)
 	}
 	peer := &envelope.Peer{Ask: func(ctx context.Context, e *envelope.Event) (*envelope.Answer, error) {
+		if state, ok := e.Source.State.Load(s); ok {
+			e.State, _ = state.(json.RawMessage)
+		}
 		e.Complete()
 		line, err := envelope.Line(e)
 		if err != nil {
@@ -163,13 +167,18 @@ func askEachTime(s *spec, call oneshot.Func) ([]interception.Interceptor, error)
 		if err != nil {
 			return nil, err
 		}
-		return envelope.ParseAnswer(out)
+		answer, err := envelope.ParseAnswer(out)
+		if err == nil && answer.State != nil {
+			e.Source.State.Store(s, answer.State)
+		}
+		return answer, err
 	}}
 	return []interception.Interceptor{peer.Interceptor("", envelope.Events)}, nil
 }
 
 func startWorker(ctx context.Context, s *spec, host Host) (*worker.Worker, error) {
-	opts := worker.Options{Judge: host.judge, Grace: host.grace}
+	warn := func(text string) { host.warn(s.label() + ": " + text) }
+	opts := worker.Options{Count: s.workers, Judge: host.judge, Warn: warn, Grace: host.grace}
 	switch s.kind {
 	case socket:
 		opts.Dial = worker.Socket(s.target)

@@ -251,6 +251,8 @@ func TestBadSpecs(t *testing.T) {
 		"events=on_call command:true":           "on_tool_call",
 		"events=on_end testdata/guard.toml":     "handles none of the events",
 		"python=python3 command:true":           "only for",
+		"workers=0 a.py":                        "a number from 1 to 256",
+		"workers=2 command:true":                "only for",
 		"python=/no/python testdata/guard.py":   "install Python",
 		"agentsam=PreToolUse command:true":      "pre_tool_use",
 		"token_env=UNSET_TOKEN http://x/":       "UNSET_TOKEN is not set",

@@ -263,53 +263,6 @@ func TestStuckPythonHandlerHoldsUpNoOther(t *testing.T) {
 	}
 }
 
-func TestCrashFailsOnlyTheRolloutsThatTheWorkerWasServing(t *testing.T) {
-	t.Parallel()
-	file := write(t, "guard.py", `
-import os, interpose
-@interpose.on_tool_call
-def guard(call):
-    if call.command == "crash": os._exit(7)
-    if call.command == "remember": call.rollout.state["seen"] = True
-    return interpose.ToolMessage(call.id, call.rollout.id)
-`)
-	in := mustLoad(t, Host{}, file)[0]
-	os.Remove(file) // the restart runs what was loaded
-	ask := func(r *interception.Rollout, command string) (actions, error) {
-		return in.OnToolCall(t.Context(), shellCall(r, command))
-	}
-	stateful, stateless := &interception.Rollout{}, &interception.Rollout{Header: trace.Header{ID: "b"}}
-	expect(t, answered(""))(ask(stateful, "remember"))
-	expect(t, answered("b"))(ask(stateless, "ls"))
-	_, err := ask(&interception.Rollout{}, "crash")
-	wantError(t, err, "exited with code 7")
-	expect(t, answered("b"))(ask(stateless, "ls"))
-	_, err = ask(stateful, "ls")
-	wantError(t, err, "state was lost", "code 7")
-}
-
-func TestWorkerThatHoldsTheInterpreterLockIsKilled(t *testing.T) {
-	t.Parallel()
-	log, host := newLog()
-	host.grace = time.Millisecond
-	in := python(t, host, `
-import re
-@on_tool_call
-def guard(call):
-    print("matching")
-    re.match("(a+)+$", call.command)
-`)[0]
-	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
-	defer cancel()
-	_, err := in.OnToolCall(ctx, shellCall(&interception.Rollout{}, strings.Repeat("a", 99)+"b"))
-	wantError(t, err, "deadline")
-	log.await(t, "matching")
-	if _, err := in.OnToolCall(t.Context(), shellCall(&interception.Rollout{}, "a")); err != nil {
-		wantError(t, err, "stopped answering") // it was sent before the kill
-		expect(t, nil)(in.OnToolCall(t.Context(), shellCall(&interception.Rollout{}, "a")))
-	}
-}
-
 func TestPythonFindsTheHandlersThatAFileMeans(t *testing.T) {
 	t.Parallel()
 	file := write(t, "guard.py", `

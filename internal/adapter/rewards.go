@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/interpose/interpose/internal/adapter/worker"
 	"github.com/interpose/interpose/internal/answer"
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/timelimit"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -101,7 +101,7 @@ func (r *Rewards) Score(ctx context.Context, t *trace.Trace, workspace string) [
 func (r *Rewards) call(ctx context.Context, f worker.Handler, rollout *interception.Rollout, given *envelope.Reward) (value float64, note string, err error) {
 	if timeout := cmp.Or(r.timeout, seconds(f.Timeout)); timeout > 0 { // else the caller's limit is the only one
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %v", timeout))
+		ctx, cancel = timelimit.With(ctx, timeout)
 		defer cancel()
 	}
 	e := &envelope.Event{Format: envelope.Format, Event: envelope.OnReward, Handler: f.Name, Source: rollout, Reward: given}

@@ -149,7 +149,7 @@ def end(e): print("end:", e.status, "with", len(e.rollout.state["kept"].messages
 	said := lines(".out")
 	must(t, validate("greeting", said[0]))
 	for _, line := range said[1:] {
-		if validate("question", line) != nil {
+		if validate("question", line) != nil && validate("report", line) != nil {
 			must(t, validate("answer", line))
 		}
 	}

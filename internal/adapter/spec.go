@@ -32,7 +32,11 @@ const (
 var optionKinds = map[string][]kind{
 	"name": nil, "priority": nil, "timeout": nil, "on_failure": nil, "events": nil,
 	"agentsam": {webServer, command}, "token_env": {webServer, hooksFile}, "python": {pythonFile},
+	"workers": {pythonFile, process},
 }
+
+// maxWorkers keeps a slip of the finger from filling the machine with processes.
+const maxWorkers = 256
 
 // spec is "[OPTION=VALUE ...] TARGET". The options stand first, as in a shell,
 // so that a target can hold anything.
@@ -48,6 +52,7 @@ type spec struct {
 	agentsam  []string
 	tokenEnv  string
 	python    string
+	workers   int
 }
 
 func parseSpec(text string) (*spec, error) {
@@ -115,6 +120,11 @@ func (s *spec) set(key, value string) (err error) {
 		s.tokenEnv = value
 	case "python":
 		s.python = value
+	case "workers":
+		s.workers, err = strconv.Atoi(value)
+		if err != nil || s.workers < 1 || s.workers > maxWorkers {
+			want = fmt.Sprint("a number from 1 to ", maxWorkers)
+		}
 	default:
 		return fmt.Errorf("unknown option %q; the options are %s", key, strings.Join(slices.Sorted(maps.Keys(optionKinds)), ", "))
 	}

@@ -27,13 +27,16 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-var namedCommand = regexp.MustCompile(`(?s)^([\w.-]+)=(.+)$`)
+var (
+	namedCommand = regexp.MustCompile(`(?s)^([\w.-]+)=(.+)$`)
+	rewardOption = regexp.MustCompile(`^(timeout=|python=|workers=-?\d+ )`)
+)
 
 // parseCommandSpec reads NAME=COMMAND, or the path of a program, which its name
 // is taken from. Any other spec is a Python file, after its options.
 func parseCommandSpec(spec string) (name, script string, ok bool) {
 	if m := namedCommand.FindStringSubmatch(spec); m != nil {
-		return m[1], m[2], m[1] != "timeout" && m[1] != "python"
+		return m[1], m[2], !rewardOption.MatchString(spec)
 	}
 	if _, err := os.Stat(spec); err != nil || filepath.Ext(spec) == ".py" {
 		return "", "", false

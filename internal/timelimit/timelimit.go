@@ -16,9 +16,11 @@ import (
 // "timed out after" d, and is a [context.DeadlineExceeded].
 func With(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	inner, cancel := context.WithCancelCause(ctx)
-	l := &limit{Context: inner, outer: innermost(ctx), left: d, since: time.Now()}
-	l.timer = time.AfterFunc(d, func() { cancel(timedOut(d)) })
-	l.cancel, l.allowed = cancel, d
+	now := time.Now()
+	l := &limit{Context: inner, cancel: cancel, allowed: d, outer: innermost(ctx), left: d, since: now, due: now.Add(d)}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer = time.AfterFunc(d, func() { l.update(func(l *limit) { l.due = time.Time{} }) })
 	return l, func() {
 		cancel(nil)
 		l.timer.Stop()
@@ -50,7 +52,7 @@ func NewMeter(ctx context.Context) Meter {
 // Close starts the clocks again. Charge and Left still work afterwards.
 func (m Meter) Close() { m.limit.each(func(l *limit) { l.meters-- }) }
 
-// Charge uses up d of each limit that is not paused. A negative d gives time back.
+// Charge uses up d of each limit that is not paused.
 func (m Meter) Charge(d time.Duration) {
 	m.limit.each(func(l *limit) {
 		if l.pauses == 0 {
@@ -58,6 +60,9 @@ func (m Meter) Charge(d time.Duration) {
 		}
 	})
 }
+
+// Refund gives d back to each limit.
+func (m Meter) Refund(d time.Duration) { m.limit.each(func(l *limit) { l.left += d }) }
 
 // Forever is what [Meter.Left] returns for a context with no limit.
 const Forever = time.Duration(math.MaxInt64 / 2)
@@ -93,6 +98,9 @@ type limit struct {
 	// left is the time that was left at since.
 	left  time.Duration
 	since time.Time
+	// due is when the timer fires, or zero if it has. It may fire early, which only
+	// sets it again, so a short stop of the clock need not touch it.
+	due time.Time
 	// The clock runs while both counts are 0.
 	pauses, meters int
 }
@@ -120,14 +128,15 @@ func (l *limit) update(change func(*limit)) {
 	}
 	l.since = now
 	change(l)
+	deadline := now.Add(l.left)
+	inTime := !l.due.IsZero() && !l.due.After(deadline)
 	switch {
 	case l.Context.Err() != nil:
 	case l.left <= 0:
 		l.cancel(timedOut(l.allowed))
-	case l.running():
+	case l.running() && !inTime:
+		l.due = deadline
 		l.timer.Reset(l.left)
-	default:
-		l.timer.Stop()
 	}
 }
 

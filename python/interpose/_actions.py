@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Union
 
 if TYPE_CHECKING:
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Image:
-    """An image among the parts of a message, as a data: or http(s): URL."""
+    """An image among the parts of a message, as a data: or http(s): URL. `detail` is its resolution hint."""
 
     url: str
+    detail: str = field(default="", compare=False)
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str = "image/png") -> Image:

@@ -174,7 +174,7 @@ def _part(part: Any) -> Part:
     if kind == "text" and "text" in part:
         return str(part["text"])
     if kind == "image_url" and isinstance(part.get("image_url"), dict):
-        return Image(part["image_url"].get("url", ""))
+        return Image(part["image_url"].get("url", ""), part["image_url"].get("detail", ""))
     return dict(part)
 
 

@@ -27,6 +27,17 @@ def dumps(value: object) -> bytes:
 
 _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
+# interpose reads no longer line.
+MAX_LINE = 128 << 20
+
+
+def line(value: object) -> bytes:
+    """`dumps` for a value whose size is up to a handler."""
+    text = dumps(value)
+    if len(text) > MAX_LINE:
+        raise ValueError(f"{len(text)} bytes are too many to send: the limit is 128 MiB")
+    return text
+
 
 def listed(event: str, returned: object) -> list[Any]:
     """The actions in a return value. Anything that the event does not allow is a TypeError."""
@@ -54,7 +65,8 @@ def _part(part: object) -> JSON:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if isinstance(part, a.Image):
-        return {"type": "image_url", "image_url": {"url": part.url}}
+        detail = {"detail": part.detail} if part.detail else {}
+        return {"type": "image_url", "image_url": {"url": part.url, **detail}}
     if isinstance(part, Mapping) and "type" in part:
         return dict(part)
     raise TypeError(f"a content part must be a str, an Image or a dict with a 'type', not {reprlib.repr(part)}")

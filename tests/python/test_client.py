@@ -332,3 +332,11 @@ def test_async_cancellation_seals_and_cancels(settings):
             await asyncio.to_thread(until, lambda: stored() == ["interrupted", "interrupted"])
 
     asyncio.run(main())
+
+
+def test_a_file_can_have_several_workers(settings):
+    Path("guard.py").write_text("import os, interpose\ninterpose.on_start(lambda r: r.metric('pid', os.getpid()))")
+    with Server.start(**settings, interceptors=["workers=2 guard.py"]) as server:
+        with server.rollout() as first, server.rollout() as second:
+            pass
+        assert first.trace().metrics["pid"] != second.trace().metrics["pid"]

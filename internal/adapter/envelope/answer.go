@@ -13,12 +13,6 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// MaxAnswer limits what an interceptor outside the process may say at once, in bytes.
-const MaxAnswer = 1 << 20
-
-// ErrTooLong reports output beyond [MaxAnswer].
-var ErrTooLong = errors.New("its output is over the limit of 1 MiB")
-
 // Answer is a peer's answer to one event. The zero value allows the event.
 type Answer struct {
 	ID      int64              `json:"id"`

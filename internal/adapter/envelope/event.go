@@ -51,8 +51,9 @@ type Event struct {
 
 	// Source is the rollout that the event belongs to.
 	Source *interception.Rollout `json:"-"`
-	state  json.RawMessage
-	call   *interception.Call
+	// State is what the peer last gave to be kept for the rollout.
+	State json.RawMessage `json:"-"`
+	call  *interception.Call
 }
 
 // Rollout is the wire form of [interception.Rollout].
@@ -147,7 +148,7 @@ type Reward struct {
 // AddRollout says which rollout the event belongs to.
 func (e *Event) AddRollout() {
 	r := e.Source
-	e.Rollout = &Rollout{r.ID, present(r.Task), r.Group, present(r.Metadata), r.Harness, r.Workspace, e.state}
+	e.Rollout = &Rollout{r.ID, present(r.Task), r.Group, present(r.Metadata), r.Harness, r.Workspace, e.State}
 }
 
 // Complete makes the event stand by itself.
@@ -156,7 +157,7 @@ func (e *Event) Complete() {
 	switch {
 	case e.Request != nil:
 		r := e.Request
-		r.Tools = present(r.source.Tools)
+		r.Messages, r.Tools = nil, present(r.source.Tools)
 		for _, m := range r.source.Messages() {
 			r.Messages = append(r.Messages, message(m))
 		}

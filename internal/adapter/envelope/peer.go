@@ -2,16 +2,14 @@ package envelope
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/interpose/interpose/interception"
 )
 
-// Peer is a party outside the process that answers events. Its address is the
-// key of the state that is kept for it.
+// Peer is a party outside the process that answers events.
 type Peer struct {
-	// Ask may change the event. It must return when ctx is done.
+	// Ask keeps the state that the peer gives, and may change the event. It must return when ctx is done.
 	Ask func(ctx context.Context, e *Event) (*Answer, error)
 }
 
@@ -20,15 +18,9 @@ type Peer struct {
 func (p *Peer) Interceptor(handler string, events []string) interception.Interceptor {
 	ask := func(ctx context.Context, e *Event) ([]interception.Action, error) {
 		e.Format, e.Handler = Format, handler
-		if state, ok := e.Source.State.Load(p); ok {
-			e.state, _ = state.(json.RawMessage)
-		}
 		answer, err := p.Ask(ctx, e)
 		if err != nil {
 			return nil, err
-		}
-		if answer.State != nil {
-			e.Source.State.Store(p, answer.State)
 		}
 		return e.Apply(answer)
 	}

@@ -44,7 +44,7 @@ func Command(argv []string, dir string, env []string, log io.Writer) Func {
 	return func(ctx context.Context, input []byte) ([]byte, error) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		stdout, stderr := &capped{full: cancel}, &capped{full: cancel}
+		stdout, stderr := &capped{eventSize: len(input), full: cancel}, &capped{full: cancel}
 		cmd := exec.Command(argv[0], argv[1:]...)
 		cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = dir, env, bytes.NewReader(input), stdout, stderr
 		code, err := proc.Run(ctx, cmd)
@@ -57,21 +57,29 @@ func Command(argv []string, dir string, env []string, log io.Writer) Func {
 			return nil, &ExitError{code, string(stderr.kept)}
 		}
 		_, _ = log.Write(append(stderr.kept, '\n')) // a log's failure is not the command's
-		return stdout.kept, nil
+		return stdout.kept, envelope.CheckSize(stdout.kept, len(input))
 	}
 }
 
+// capped keeps output, and stops a flood of it. It looks only each time that the
+// output has doubled, so the whole still needs a check.
 type capped struct {
-	kept []byte
-	full context.CancelCauseFunc
+	eventSize int
+	full      context.CancelCauseFunc
+	kept      []byte
+	checked   int
 }
 
 func (c *capped) Write(p []byte) (int, error) {
-	if len(c.kept)+len(p) > envelope.MaxAnswer {
-		c.full(envelope.ErrTooLong)
-		return 0, envelope.ErrTooLong
-	}
 	c.kept = append(c.kept, p...)
+	if len(c.kept) <= min(2*c.checked, envelope.MaxOutput) {
+		return len(p), nil
+	}
+	c.checked = len(c.kept)
+	if err := envelope.CheckSize(c.kept, c.eventSize); err != nil {
+		c.full(err)
+		return 0, err
+	}
 	return len(p), nil
 }
 
@@ -118,15 +126,14 @@ func HTTP(address string, header http.Header) (Func, error) {
 			return nil, err
 		}
 		defer resp.Body.Close()
-		body, err := io.ReadAll(io.LimitReader(resp.Body, envelope.MaxAnswer+1))
+		body := &capped{eventSize: len(input), full: func(error) {}}
+		_, err = io.Copy(body, resp.Body)
 		switch {
+		case resp.StatusCode/100 != 2:
+			return nil, fmt.Errorf("status %d: %.300q", resp.StatusCode, body.kept)
 		case err != nil:
 			return nil, fmt.Errorf("read the answer: %w", err)
-		case resp.StatusCode/100 != 2:
-			return nil, fmt.Errorf("status %d: %.300q", resp.StatusCode, body)
-		case len(body) > envelope.MaxAnswer:
-			return nil, envelope.ErrTooLong
 		}
-		return body, nil
+		return body.kept, envelope.CheckSize(body.kept, len(input))
 	}, nil
 }

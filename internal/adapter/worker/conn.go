@@ -4,18 +4,15 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"container/list"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/adapter/envelope"
 )
 
@@ -24,79 +21,11 @@ type greeting struct {
 	Handlers []Handler `json:"handlers"`
 	// Incremental asks for only what is new of a rollout, and for notices of
 	// cancelled events and sealed rollouts.
-	Incremental bool   `json:"incremental"`
-	Error       string `json:"error"`
-}
-
-// conn is one life of a peer. Its ctx ends with it, and has the reason as its cause.
-type conn struct {
-	opts     Options
-	ctx      context.Context
-	fail     context.CancelCauseFunc
-	greeted  chan struct{}
-	greeting greeting
-	ids      atomic.Int64
-	wake     chan struct{}
-
-	mu      sync.Mutex
-	outbox  []byte
-	pending map[int64]*pending
-}
-
-// pending is an event that the peer has not answered.
-type pending struct {
-	ctx      context.Context
-	event    *envelope.Event
-	slot     *slot
-	answered chan struct{}
-	answer   *envelope.Answer
-	err      error
-}
-
-func newConn(ctx context.Context, opts Options) *conn {
-	c := &conn{opts: opts, greeted: make(chan struct{}), wake: make(chan struct{}, 1), pending: map[int64]*pending{}}
-	c.ctx, c.fail = context.WithCancelCause(ctx)
-	return c
-}
-
-// run returns when the peer is gone.
-func (c *conn) run() {
-	link, err := c.opts.Dial(c.ctx)
-	if err != nil {
-		c.fail(err)
-		return
-	}
-	var others sync.WaitGroup
-	defer others.Wait()
-	others.Go(func() { c.write(link) })
-	others.Go(func() {
-		<-c.ctx.Done()
-		_ = link.End() // the cause is known already
-	})
-	slow := time.AfterFunc(startTimeout, func() { c.fail(fmt.Errorf("the worker sent no greeting within %v", startTimeout)) })
-	defer slow.Stop()
-
-	lines := bufio.NewScanner(link.Reader)
-	lines.Buffer(make([]byte, 64<<10), envelope.MaxAnswer+len("\r\n"))
-	for err == nil && lines.Scan() {
-		switch line := lines.Bytes(); {
-		case len(bytes.TrimSpace(line)) == 0:
-		case c.greeting.Format == "":
-			slow.Stop()
-			if err = c.greeting.read(line); err == nil {
-				close(c.greeted)
-			}
-		default:
-			err = c.receive(line, &others)
-		}
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		err = envelope.ErrTooLong
-	}
-	if err == nil {
-		err = link.End()
-	}
-	c.fail(err)
+	Incremental bool `json:"incremental"`
+	// Queues says that the peer begins events in order and reports on them, and that
+	// one which it leaves unanswered may be sent again.
+	Queues bool   `json:"queues"`
+	Error  string `json:"error"`
 }
 
 func (g *greeting) read(line []byte) error {
@@ -116,81 +45,160 @@ func (g *greeting) read(line []byte) error {
 	return nil
 }
 
-// receive takes an answer or a question. A line that belongs to no event is an
-// error, since nothing else that the peer says can be trusted then.
-func (c *conn) receive(line []byte, others *sync.WaitGroup) error {
-	var m struct {
-		envelope.Answer
-		Question json.RawMessage `json:"question"`
-		Judge    json.RawMessage `json:"judge"`
-		History  bool            `json:"history"`
+// conn is one life of a peer. Its ctx ends with it, and has the reason as its cause.
+type conn struct {
+	worker  *Worker
+	seat    *seat
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	greeted chan struct{}
+	wake    chan struct{}
+
+	// mu is the worker's. It guards all below, though greeting is fixed once greeted is closed.
+	mu       *sync.Mutex
+	greeting greeting
+	outbox   []byte
+	lastID   int64
+	// open has the events that the peer has not answered, and order has them as they were sent.
+	open  map[int64]*pending
+	order list.List
+	// pinned has the rollouts whose state only this peer holds.
+	pinned map[*slot]bool
+	// silence is how long the peer has had open events and said nothing.
+	silence time.Duration
+	// answered is set by its first answer, and unordered by the first that overtakes another.
+	answered, unordered bool
+
+	// spoilt is why the peer has asked to be replaced, and retired is set once it has been.
+	spoilt  string
+	retired bool
+	// hungUp is set when its output ends, which is a little before it has ended.
+	hungUp, ended bool
+	// suspected says that an event may have ended it, and culprit whose it was, if that is known.
+	suspected bool
+	culprit   *slot
+}
+
+func newConn(s *seat) *conn {
+	c := &conn{
+		worker: s.worker, seat: s, mu: &s.worker.mu, greeted: make(chan struct{}), wake: make(chan struct{}, 1),
+		open: map[int64]*pending{}, pinned: map[*slot]bool{},
 	}
-	var err error
-	if m.ID = bareID(line); m.ID == 0 {
-		err = envelope.Decode(line, &m)
+	c.ctx, c.cancel = context.WithCancelCause(s.worker.ctx)
+	return c
+}
+
+func (c *conn) awaitGreeting(ctx context.Context) error {
+	select {
+	case <-c.greeted:
+	case <-c.ctx.Done():
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
-	isQuestion := err == nil && m.Question != nil && m.History != (m.Judge != nil)
-	if err == nil && !isQuestion && (m.Question != nil || m.Judge != nil || m.History) {
-		err = errors.New(`a question needs "question", and either "judge" or "history"`)
+	if c.hasGreeted() {
+		return nil
+	}
+	return context.Cause(c.ctx)
+}
+
+func (c *conn) hasGreeted() bool {
+	select {
+	case <-c.greeted:
+		return true
+	default:
+		return false
+	}
+}
+
+// fail is end for a caller that does not hold the lock.
+func (c *conn) fail(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.end(cause)
+}
+
+// run returns when the peer is gone.
+func (c *conn) run() {
+	link, err := c.worker.opts.Dial(c.ctx)
+	if err != nil {
+		c.fail(err)
+		return
+	}
+	running := &c.worker.running
+	running.Go(func() { c.write(link) })
+	running.Go(func() {
+		<-c.ctx.Done()
+		c.fail(context.Cause(c.ctx)) // for when the worker is closed
+		_ = link.End()               // the cause is known already
+	})
+
+	err = c.read(bufio.NewReaderSize(link.Reader, 64<<10))
+	if err == nil {
+		c.mu.Lock()
+		c.hungUp = true
+		c.mu.Unlock()
+		err = link.End()
+	}
+	c.fail(err)
+}
+
+// read takes the peer's lines. It returns nil at their end, and an error at one that makes no sense.
+func (c *conn) read(lines *bufio.Reader) error {
+	slow := time.AfterFunc(startTimeout, func() { c.fail(fmt.Errorf("the worker sent no greeting within %v", startTimeout)) })
+	defer slow.Stop()
+	take := func(line []byte) error {
+		if c.hasGreeted() {
+			return c.receive(line)
+		}
+		slow.Stop()
+		return c.greet(line)
+	}
+	for {
+		line, err := readLine(lines)
+		if errors.Is(err, envelope.ErrTooLong) {
+			return err
+		}
+		if len(line) > 0 {
+			if err := take(line); err != nil {
+				return err
+			}
+		}
+		if err != nil {
+			return nil //nolint:nilerr // the link knows better how the peer ended
+		}
+	}
+}
+
+// readLine returns the next line without white space around it. It is valid until the next call.
+func readLine(r *bufio.Reader) ([]byte, error) {
+	var long []byte
+	for {
+		piece, err := r.ReadSlice('\n')
+		full := errors.Is(err, bufio.ErrBufferFull)
+		if long == nil && !full {
+			return bytes.TrimSpace(piece), err
+		}
+		long = append(long, piece...)
+		switch {
+		case len(long) > envelope.MaxOutput:
+			return nil, envelope.ErrTooLong
+		case !full:
+			return bytes.TrimSpace(long), err
+		}
+	}
+}
+
+func (c *conn) greet(line []byte) error {
+	var g greeting
+	if err := g.read(line); err != nil {
+		return err
 	}
 	c.mu.Lock()
-	p := c.pending[m.ID]
-	if !isQuestion {
-		delete(c.pending, m.ID)
-	}
+	c.greeting = g
 	c.mu.Unlock()
-
-	switch {
-	case isQuestion && m.History:
-		c.history(p, m.Question)
-	case isQuestion:
-		others.Go(func() { c.judge(p, m.Question, m.Judge) })
-	case p == nil:
-		return cmp.Or(err, fmt.Errorf(`bad answer %.120q: its "id" is not that of an open event`, line))
-	default:
-		p.answer, p.err = &m.Answer, err
-		close(p.answered)
-	}
+	close(c.greeted)
+	c.worker.running.Go(c.watch)
 	return nil
-}
-
-// bareID returns N for the line {"id":N}, which is nearly every answer, and else 0.
-func bareID(line []byte) int64 {
-	rest, opens := bytes.CutPrefix(line, []byte(`{"id":`))
-	digits, closes := bytes.CutSuffix(rest, []byte("}"))
-	if id, err := strconv.ParseUint(string(digits), 10, 63); opens && closes && err == nil {
-		return int64(id)
-	}
-	return 0
-}
-
-// history answers a question for a request's conversation. Few handlers ask, so
-// the others never pay for it.
-func (c *conn) history(p *pending, question json.RawMessage) {
-	reply := map[string]any{"question": question, "error": "the conversation can be asked for only during on_request"}
-	if p != nil && p.event.Request != nil {
-		p.slot.mu.Lock()
-		if p.slot.conn == c {
-			reply = map[string]any{"question": question, "history": p.slot.sent.History(p.event.Request)}
-		}
-		p.slot.mu.Unlock()
-	}
-	c.tell(reply)
-}
-
-func (c *conn) judge(p *pending, question, request json.RawMessage) {
-	text, err := "", errors.New("the judge can be asked only while a handler runs")
-	if p != nil {
-		ctx, cancel := context.WithCancel(p.ctx)
-		defer cancel()
-		defer context.AfterFunc(c.ctx, cancel)()
-		text, err = c.opts.Judge(ctx, p.event.Source, request)
-	}
-	reply := map[string]any{"question": question, "text": text}
-	if err != nil {
-		reply = map[string]any{"question": question, "error": err.Error()}
-	}
-	c.tell(reply)
 }
 
 // write sends the outbox, so that a peer which has stopped reading blocks no caller.
@@ -206,7 +214,8 @@ func (c *conn) write(link *Link) {
 		batch, c.outbox = c.outbox, batch[:0]
 		c.mu.Unlock()
 		if _, err := link.Writer.Write(batch); err != nil {
-			c.fail(link.End())
+			_ = link.End() // so that reading ends too, and says why
+			return
 		}
 		if cap(batch) > envelope.MaxAnswer {
 			batch = nil
@@ -214,69 +223,22 @@ func (c *conn) write(link *Link) {
 	}
 }
 
-// post queues a message. p is given with an event.
-func (c *conn) post(message any, p *pending) error {
-	line, err := envelope.Line(message)
-	if err != nil {
-		return err
+// post queues a line. It needs the lock.
+func (c *conn) post(line []byte) {
+	if c.ended {
+		return
 	}
-	c.mu.Lock()
-	if c.ctx.Err() == nil {
-		c.outbox = append(c.outbox, line...)
-	}
-	if p != nil {
-		c.pending[p.event.ID] = p
-	}
-	c.mu.Unlock()
+	c.outbox = append(c.outbox, line...)
 	select {
 	case c.wake <- struct{}{}:
 	default:
 	}
-	return nil
 }
 
-// tell posts what the peer cannot do without, and ends the peer if that fails.
-func (c *conn) tell(message map[string]any) {
-	if err := c.post(message, nil); err != nil {
-		c.fail(err)
-	}
-}
-
-// notify tells a notice to a peer that asked for them.
+// notify posts a notice to a peer that asked for them. It needs the lock.
 func (c *conn) notify(notice map[string]any) {
 	if c.greeting.Incremental {
-		c.tell(notice)
-	}
-}
-
-func (c *conn) await(p *pending) (*envelope.Answer, error) {
-	select {
-	case <-p.answered:
-	case <-p.ctx.Done():
-		c.notify(map[string]any{"cancel": p.event.ID})
-		go c.watch(p)
-		return nil, context.Cause(p.ctx)
-	case <-c.ctx.Done():
-		select {
-		case <-p.answered: // its last words
-		default:
-			return nil, context.Cause(c.ctx)
-		}
-	}
-	return p.answer, p.err
-}
-
-// watch ends a peer that does not answer an abandoned event either. One that was
-// abandoned early, at a seal, still gets its full time.
-func (c *conn) watch(p *pending) {
-	left := interception.DefaultTimeout
-	if deadline, ok := p.ctx.Deadline(); ok {
-		left = max(0, time.Until(deadline))
-	}
-	select {
-	case <-p.answered:
-	case <-c.ctx.Done():
-	case <-time.After(left + cmp.Or(c.opts.Grace, DefaultGrace)):
-		c.fail(errors.New("the worker was killed, because it had stopped answering"))
+		line, _ := envelope.Line(notice) // it holds only numbers
+		c.post(line)
 	}
 }
