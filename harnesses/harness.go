@@ -15,7 +15,7 @@ type Harness interface {
 	// Info returns what holds for all rollouts.
 	Info() Info
 	// Processes returns what to run for one rollout. Each process starts when the
-	// one before has exited with 0 and its descendants have been ended. The error
+	// one before has exited with 0; what that left running lives on. The error
 	// names what the harness cannot do of the task.
 	Processes(Rollout) ([]Process, error)
 }
@@ -35,6 +35,8 @@ type Info struct {
 	Warning string
 	// TakesHistory says that the agent is given [Rollout.History]. Without it, a task that has one is refused.
 	TakesHistory bool
+	// TakesMCPServers and TakesSkills say the same of [Rollout.MCPServers] and [Rollout.Skills].
+	TakesMCPServers, TakesSkills bool
 	// NoProcess says that there is no agent to start: the task's messages go to the model as they are.
 	NoProcess bool
 }
@@ -47,7 +49,8 @@ type Rollout struct {
 	// Model is the name that the agent asks for. It may be empty.
 	Model string
 	// Workspace is the working directory. Home is an empty, writable folder
-	// outside it that lasts for the rollout, and is $HOME.
+	// outside it that lasts for the rollout. It is $HOME, but in a Harbor task:
+	// there each step has a Home of its own, and a container has its user's $HOME.
 	Workspace, Home string
 	// Self is the interpose binary.
 	Self string
@@ -60,6 +63,10 @@ type Rollout struct {
 	History []trace.Message
 	// Turns holds the prompt, and then each further user turn.
 	Turns []trace.Content
+	// MCPServers are the task's own, by name.
+	MCPServers map[string]MCPServer
+	// Skills, if not empty, is a folder of the sandbox whose folders each hold a SKILL.md.
+	Skills string
 }
 
 // Process is one run of an agent's program, in the workspace.

@@ -28,6 +28,8 @@ type Options struct {
 // MCPServer is a program that speaks MCP on its standard streams, or the URL of
 // a server. Its JSON is an entry of the usual "mcpServers" object.
 type MCPServer struct {
+	// Type is "sse" for a URL that speaks the older transport of that name. Otherwise it may be empty.
+	Type    string            `json:"type,omitempty"`
 	Command string            `json:"command,omitempty"`
 	Args    []string          `json:"args,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
@@ -42,17 +44,21 @@ func New(ctx context.Context, name string, opts Options) (Harness, error) {
 	if profile == nil {
 		return nil, fmt.Errorf("unknown harness %q: use %s", name, agent.Names())
 	}
-	servers := map[string]agent.MCPServer{}
-	for name, server := range opts.MCPServers {
-		servers[name] = agent.MCPServer(server)
-	}
 	program, err := profile.Start(ctx, agent.Options{
-		Bin: opts.Bin, Command: opts.Command, Args: opts.Args, Env: opts.Env, MCPServers: servers, ContextWindow: opts.ContextWindow,
+		Bin: opts.Bin, Command: opts.Command, Args: opts.Args, Env: opts.Env, MCPServers: agentServers(opts.MCPServers), ContextWindow: opts.ContextWindow,
 	})
 	if err != nil {
 		return nil, err
 	}
 	return builtIn{profile, program}, nil
+}
+
+func agentServers(servers map[string]MCPServer) map[string]agent.MCPServer {
+	converted := map[string]agent.MCPServer{}
+	for name, server := range servers {
+		converted[name] = agent.MCPServer(server)
+	}
+	return converted
 }
 
 // builtIn is the harness of an agent that has a profile.
@@ -65,11 +71,15 @@ func (h builtIn) Info() Info {
 	return Info{
 		Name: h.profile.Name, Enforce: interception.Enforce(h.profile.Enforce), Mounts: h.program.Mounts, Warning: h.program.Warning,
 		TakesHistory: h.profile.TakesHistory, NoProcess: h.profile.NoProcess,
+		TakesMCPServers: h.profile.TakesMCPServers(), TakesSkills: h.profile.TakesSkills,
 	}
 }
 
 func (h builtIn) Processes(r Rollout) ([]Process, error) {
-	own, err := h.program.Processes(agent.Rollout(r))
+	own, err := h.program.Processes(agent.Rollout{
+		URL: r.URL, Key: r.Key, Model: r.Model, Workspace: r.Workspace, Home: r.Home, Self: r.Self, Hooks: r.Hooks,
+		System: r.System, History: r.History, Turns: r.Turns, MCPServers: agentServers(r.MCPServers), Skills: r.Skills,
+	})
 	var processes []Process
 	for _, p := range own {
 		processes = append(processes, Process(p))

@@ -1,11 +1,13 @@
 package interception
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/trace"
 )
 
 // timeOutAt ends the rollout when the server's clock reaches deadline.
@@ -18,10 +20,52 @@ func (s *Session) timeOutAt(deadline time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ending == nil {
-		const shortestWait = 10 * time.Millisecond // or a pause just before the deadline would spin
 		s.timeout = time.AfterFunc(max(left, shortestWait), func() { s.timeOutAt(deadline) })
 	}
 }
+
+// Part begins one of several parts of a rollout, such as a step of a task, each with an agent of
+// its own. The context ends, with [context.DeadlineExceeded] as its cause, once the part has lasted
+// for limit, which is counted like [Options.Timeout]. Zero means never. Call done when the agent is gone.
+//
+// The rollout goes on either way, unless it would have failed had it ended there: a later part
+// must not hide that the model let this one down.
+func (s *Session) Part(ctx context.Context, limit time.Duration) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	deadline := s.time.beginPart() + limit
+	failIf := func(end trace.Ending) {
+		if end.Status == trace.Failed && ctx.Err() == nil {
+			s.setEnding(end, true)
+		}
+	}
+	if limit > 0 {
+		go func() {
+			if s.server.clock.await(ctx, deadline) {
+				failIf(s.weigh(ending.Deadline.Because(fmt.Sprintf("still running after %s", limit))))
+				cancel(context.DeadlineExceeded)
+			}
+		}()
+	}
+	return ctx, func() {
+		failIf(s.decide(ending.Finished.Because(""), s.last.endingIfStopped.Load()))
+		cancel(nil)
+	}
+}
+
+// await reports whether the clock reached deadline before ctx ended.
+func (c *clock) await(ctx context.Context, deadline time.Duration) bool {
+	for left := deadline - c.now(); left > 0; left = deadline - c.now() {
+		select {
+		case <-time.After(max(left, shortestWait)):
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+// shortestWait keeps a pause just before a deadline from spinning.
+const shortestWait = 10 * time.Millisecond
 
 // A silence of the model is a stall if it is stallFactor times as long as any before,
 // and has lasted for longStall or a quarter of the rollout's time.
@@ -63,6 +107,15 @@ func (u *timeUse) at(f func(now time.Duration)) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	f(u.clock.now())
+}
+
+// beginPart forgets where the time has gone so far, and returns the time.
+func (u *timeUse) beginPart() (began time.Duration) {
+	u.at(func(now time.Duration) {
+		u.began, u.heard, u.lost, u.intercepted = now, false, 0, 0
+		began = now
+	})
+	return began
 }
 
 // callBegan must be followed by callEnded.

@@ -73,6 +73,14 @@ func (s *Session) Path() string { return "/r/" + s.opts.ID }
 // should then stop it, and call [Session.Seal].
 func (s *Session) Done() <-chan struct{} { return s.ctx.Done() }
 
+// Ending returns the ending that the rollout has so far, or nil. The seal may still correct it.
+func (s *Session) Ending() *trace.Ending {
+	if end := s.ended(); end != nil {
+		return new(*end)
+	}
+	return nil
+}
+
 // IdleSince returns when the last request finished, or the zero time while one
 // is being served.
 func (s *Session) IdleSince() time.Time {
@@ -89,12 +97,15 @@ func (s *Session) IdleSince() time.Time {
 // A timeout that was not the policy's doing is recorded as the fault that it was.
 func (s *Session) End(end trace.Ending) { s.end(ending.Stated(end)) }
 
-func (s *Session) end(stop *ending.Report) {
+func (s *Session) end(stop *ending.Report) { s.setEnding(s.weigh(stop), true) }
+
+// weigh returns the ending that a stop would come to now.
+func (s *Session) weigh(stop *ending.Report) trace.Ending {
 	var findings []*ending.Report
 	if stop.Kind == ending.Deadline {
 		findings = []*ending.Report{s.last.endingIfStopped.Load(), s.time.atDeadline()}
 	}
-	s.setEnding(s.decide(stop, findings...), true)
+	return s.decide(stop, findings...)
 }
 
 func (s *Session) decide(stop *ending.Report, findings ...*ending.Report) trace.Ending {

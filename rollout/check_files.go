@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/interpose/interpose/internal/answer"
 	"github.com/interpose/interpose/internal/sandbox"
+	"github.com/interpose/interpose/internal/workspace"
 )
 
 const (
@@ -24,33 +26,36 @@ const (
 	withheldTask = "name-" + taskVariable + "-in-the-check-to-get-this-file"
 )
 
+// checkFiles is the folder that a check sees at checkFilesDir, and no process that the agent has left.
+func (s *site) checkFiles() sandbox.Volume {
+	return sandbox.Volume{Source: s.path("check-files"), Target: checkFilesDir, ReadOnly: true, Secluded: s.task.KeepProcesses}
+}
+
 // giveCheckFiles writes the final answer and the task for a check, once the agent
-// is dead. It returns the folder to show at checkFilesDir, and the check's variables.
-func (s *site) giveCheckFiles() (dir string, env []string, err error) {
-	final := ""
+// is dead. It returns the check's variables.
+func (s *site) giveCheckFiles() (env []string, err error) {
+	final := s.printed
 	if s.sealed != "" {
 		recorded, err := s.cfg.Store.Trace(s.sealed)
 		if err != nil {
-			return "", nil, err
+			return nil, err
 		}
-		final = answer.Of(recorded)
+		final = cmp.Or(answer.Of(recorded), final)
 	}
-	dir, err = os.MkdirTemp(s.scratch.Dir, "check-files-")
-	if err != nil {
-		return "", nil, err
-	}
-	err = errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "answer.txt"), []byte(final), 0o444))
+	dir := s.checkFiles().Source
+	err = errors.Join(workspace.Enter(dir), workspace.Write(dir, "answer.txt", []byte(final), 0o444))
 	taskFile := withheldTask
 	if s.checkWantsTask() {
 		taskFile = "task.json"
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, taskFile), s.task.JSON, 0o444))
+		err = errors.Join(err, workspace.Write(dir, taskFile, s.task.JSON, 0o444))
 	}
+	err = errors.Join(err, os.Chmod(dir, 0o755)) // for a check that runs as another user
 
 	inside := checkFilesDir
 	if s.boxes.Kind == sandbox.None {
 		inside = dir
 	}
-	return dir, []string{answerVariable + "=" + path.Join(inside, "answer.txt"), taskVariable + "=" + path.Join(inside, taskFile)}, err
+	return []string{answerVariable + "=" + path.Join(inside, "answer.txt"), taskVariable + "=" + path.Join(inside, taskFile)}, err
 }
 
 var pathLike = regexp.MustCompile(`[\w./+-]+`)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/harbor"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/tasks"
@@ -40,7 +42,7 @@ type Scorer struct {
 // The names of the scores that the Runner itself gives.
 const (
 	checkScore = "check"
-	testsScore = "tests"
+	testsScore = harbor.ScoreName
 )
 
 // step is one scorer, ready to run.
@@ -82,6 +84,9 @@ func (r *Runner) Rescore(ctx context.Context, id string, check bool) (trace.Summ
 		if s.workspace == "" {
 			return summary, errors.New("the check needs its workspace, which was not kept: give the run --keep")
 		}
+		if s.task.KeepProcesses {
+			return summary, errors.New("the check needs the processes that the agent left running, and those are gone")
+		}
 		if err := r.fitsSandbox(s.task); err != nil {
 			return summary, err
 		}
@@ -92,7 +97,9 @@ func (r *Runner) Rescore(ctx context.Context, id string, check bool) (trace.Summ
 
 // missed reports whether a rollout that a Runner ran has no outcome of this scorer.
 func missed(s trace.Summary, scorer string) bool {
-	_, scored := s.Scores[scorer]
+	scored := slices.ContainsFunc(slices.Collect(maps.Keys(s.Scores)), func(name string) bool {
+		return name == scorer || strings.HasPrefix(name, scorer+".")
+	})
 	return s.Harness != "" && !scored && s.ScoreErrors[scorer] == ""
 }
 
@@ -140,9 +147,11 @@ func (s *site) runStep(ctx context.Context, step step, before trace.Summary) []t
 	if err != nil && ctx.Err() != nil && !ending.IsBystander(err) {
 		err = context.Cause(ctx)
 	}
-	named := false
+	named, note := false, ""
 	for i, score := range scores {
-		named = named || score.Name == step.name
+		if score.Name == step.name {
+			named, note = true, score.Note
+		}
 		scores[i] = s.weighted(score)
 		sum := score.Value + score.Weight
 		invalid := score.Name == "" || math.IsNaN(sum) || math.IsInf(sum, 0)
@@ -151,7 +160,9 @@ func (s *site) runStep(ctx context.Context, step step, before trace.Summary) []t
 		}
 	}
 	if err != nil {
-		return []trace.Score{ending.FailedScore(step.name, err, redact.Secrets(err.Error()), s.onlyMeasures(step.name))}
+		failed := ending.FailedScore(step.name, err, redact.Secrets(err.Error()), s.onlyMeasures(step.name))
+		failed.Note = note
+		return []trace.Score{failed}
 	}
 	if !named && before.ScoreErrors[step.name] != "" { // only a score of its name lifts a fault
 		scores = append(scores, trace.Score{Name: step.name})

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,7 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/interpose/interpose/harnesses"
+	"github.com/interpose/interpose/internal/harbor"
 	"github.com/interpose/interpose/internal/sandbox"
+	"github.com/interpose/interpose/internal/standin"
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/internal/workspace"
 )
@@ -27,14 +31,17 @@ type site struct {
 	scratch   *workspace.Scratch
 	workspace string
 	box       sandbox.Box
-	boxDir    string
-	toKeep    bool
+	// trial is set for a Harbor task, and then owns box.
+	trial  *harbor.Trial
+	toKeep bool
+	// printed is what the task's solution printed, if that took the agent's place.
+	printed string
 	// releaseBinary is nil until the site has a path of the interpose program.
 	releaseBinary func()
 }
 
 // prepare makes the workspace and the agent's sandbox, and runs the task's setup.
-func (s *site) prepare(ctx context.Context, mounts []string) error {
+func (s *site) prepare(ctx context.Context, harness harnesses.Harness) error {
 	if err := s.makeFolders(); err != nil {
 		return err
 	}
@@ -44,18 +51,52 @@ func (s *site) prepare(ctx context.Context, mounts []string) error {
 	}
 	s.releaseBinary = release
 	spec := s.spec()
-	spec.Program = binary
-	spec.Mounts, spec.Seed = mounts, s.task.Workdir != "" || s.task.Harbor != nil
-	if err := s.openBox(ctx, "agent", spec); err != nil {
+	spec.Program, spec.AgentMounts, spec.Seed = binary, harness.Info().Mounts, s.task.Workdir != ""
+	if s.task.KeepProcesses && s.task.Check != "" {
+		spec.Secludes, spec.SecludedFolders = true, []string{checkFilesDir}
+		spec.Volumes = []sandbox.Volume{s.checkFiles()}
+	}
+	if s.task.Harbor != nil {
+		err = s.startTrial(ctx, spec, harness == standin.Solution)
+	} else {
+		err = s.openBox(ctx, "agent", spec)
+	}
+	if err != nil {
+		return s.hint(err)
+	}
+	if err := s.fillWorkspace(spec.Hidden); err != nil {
 		return err
 	}
-	if h := s.task.Harbor; h != nil && h.Files != "" {
-		if err := workspace.Copy(h.Files, s.workspace, nil); err != nil {
-			return fmt.Errorf("copy %s: %w", h.Files, err)
-		}
+	if err := s.setUp(ctx); err != nil {
+		return s.hint(fmt.Errorf("setup: %w", err))
 	}
+	if s.trial != nil {
+		return s.trial.PrepareStep(ctx)
+	}
+	return nil
+}
+
+// startTrial brings up a Harbor task's containers. spec is that of any other task's sandbox.
+func (s *site) startTrial(ctx context.Context, spec sandbox.Spec, solving bool) error {
+	plan, err := s.task.HarborPlan(solving)
+	if err != nil {
+		return err
+	}
+	spec.Dir = s.path("agent")
+	s.trial = &harbor.Trial{
+		Plan: plan, Boxes: s.boxes, Agent: spec, Solving: solving, SpareProcesses: s.task.Check != "",
+		SetupTimeout: s.cfg.SetupTimeout, TestTimeout: s.cfg.ScoreTimeout,
+	}
+	if err := s.trial.Start(ctx); err != nil {
+		return err
+	}
+	s.box = s.trial.Box()
+	return nil
+}
+
+func (s *site) fillWorkspace(hidden []string) error {
 	if s.cfg.Workspace != "" {
-		hidden := slices.Concat(s.cfg.Sandbox.Hidden, spec.Hidden, workspace.Scratches())
+		hidden = slices.Concat(s.cfg.Sandbox.Hidden, hidden, workspace.Scratches())
 		if err := workspace.Copy(s.cfg.Workspace, s.workspace, hidden); err != nil {
 			return fmt.Errorf("copy %s: %w", s.cfg.Workspace, err)
 		}
@@ -69,15 +110,35 @@ func (s *site) prepare(ctx context.Context, mounts []string) error {
 			return fmt.Errorf("files: %w", err)
 		}
 	}
+	return nil
+}
+
+func (s *site) setUp(ctx context.Context) error {
 	if s.task.Setup == "" {
 		return nil
 	}
 	ctx, cancel := withLimit(ctx, s.cfg.SetupTimeout)
 	defer cancel()
-	if err := sandbox.Succeed(ctx, s.box, sandbox.Shell(s.task.Setup, s.env()...)); err != nil {
-		return s.hint(fmt.Errorf("setup: %w", err))
+	setup := sandbox.Shell(s.task.Setup)
+	setup.Linger = s.task.KeepProcesses
+	result, err := s.run(ctx, setup)
+	return cmp.Or(err, result.Failure())
+}
+
+// run runs a command in the open sandbox, as the agent's user and with the task's variables.
+func (s *site) run(ctx context.Context, c sandbox.Command) (sandbox.Result, error) {
+	if s.trial != nil {
+		return s.trial.Run(ctx, c)
 	}
-	return nil
+	return s.box.Run(ctx, c)
+}
+
+// kill ends every process of the site.
+func (s *site) kill() error {
+	if s.trial != nil {
+		return s.trial.Kill()
+	}
+	return s.box.Kill()
 }
 
 // hint adds the usual cure to the error of a command that misses a file in bwrap.
@@ -104,34 +165,25 @@ func (s *site) spec() sandbox.Spec {
 	spec := sandbox.Spec{Workspace: s.workspace, Workdir: s.task.Workdir, Machine: s.task.Machine, Hidden: s.hidden}
 	if h := s.task.Harbor; h != nil {
 		spec.Hidden = append(slices.Clip(s.hidden), h.Dir)
-		spec.Offline = h.Online != nil && !*h.Online
-		spec.Shared = map[string]string{harborTests: s.path("tests"), harborRewards: s.path("verifier")}
 	}
 	return spec
-}
-
-// env returns the task's variables for every command.
-func (s *site) env() []string {
-	if s.task.Harbor == nil {
-		return nil
-	}
-	return slices.Clip(s.task.Harbor.Env)
 }
 
 // openBox replaces the open sandbox, if any, with a new one whose own files are in the folder name.
 func (s *site) openBox(ctx context.Context, name string, spec sandbox.Spec) (err error) {
 	s.closeBox()
-	s.boxDir = s.path(name)
-	spec.Dir = s.boxDir
+	spec.Dir = s.path(name)
 	s.box, err = s.boxes.Open(ctx, spec)
 	return err
 }
 
 func (s *site) closeBox() {
-	if s.box != nil {
+	if s.trial != nil {
+		s.trial.Close()
+	} else if s.box != nil {
 		s.box.Close()
-		s.box = nil
 	}
+	s.box, s.trial = nil, nil
 }
 
 // keep puts the workspace where kept ones go, by a move or a copy, if that is still to do.

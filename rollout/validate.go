@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/harbor"
 	"github.com/interpose/interpose/internal/sandbox"
+	"github.com/interpose/interpose/internal/standin"
 	"github.com/interpose/interpose/internal/tasks"
 )
 
@@ -22,12 +26,7 @@ func (r *Runner) Validate(job Job) error {
 	if info.Enforce == interception.Withhold && cmp.Or(job.Options.Enforce, info.Enforce) != info.Enforce {
 		return fmt.Errorf("the %s harness has no hooks, so it can only enforce by withhold", info.Name)
 	}
-	err := r.fitsHarness(task, harness)
-	if err != nil {
-		err = &tasks.Unsupported{Err: err}
-	} else {
-		err = r.fitsSandbox(task)
-	}
+	err := r.fits(task, harness)
 	if err != nil && task.Origin != "" {
 		return fmt.Errorf("%s: %w", task.Origin, err)
 	}
@@ -41,47 +40,86 @@ func (r *Runner) harness(job Job) harnesses.Harness {
 	return r.cfg.Harness
 }
 
-func (r *Runner) fitsHarness(task *tasks.Task, harness harnesses.Harness) error {
-	if info := harness.Info(); len(task.History) > 0 && !info.TakesHistory {
-		return tasks.Unsupportedf("the %s harness cannot start from a prompt with history (assistant messages): use --harness chat or bash", info.Name)
+func (r *Runner) fits(task *tasks.Task, harness harnesses.Harness) error {
+	if task.Harbor != nil {
+		return r.fitsHarbor(task, harness)
 	}
-	_, err := harness.Processes(harnesses.Rollout{
-		URL: "http://127.0.0.1:1", Key: "key", Workspace: "/workspace", Home: "/home", Self: "/interpose",
-		System: task.System, History: task.History, Turns: task.Turns,
-	})
+	if err := fitsHarness(harness, harnesses.Rollout{System: task.System, History: task.History, Turns: task.Turns}); err != nil {
+		return err
+	}
+	if err := r.fitsSandbox(task); err != nil {
+		return err
+	}
+	if harness == standin.Solution && strings.TrimSpace(task.Solution) == "" {
+		return standin.ErrNoSolution
+	}
+	return nil
+}
+
+func (r *Runner) fitsHarbor(task *tasks.Task, harness harnesses.Harness) error {
+	plan, err := task.HarborPlan(harness == standin.Solution)
 	if err != nil {
+		return err
+	}
+	if err := harbor.Refusal(plan, r.boxes); err != nil {
+		return err
+	}
+	if _, isStandIn := harness.(standin.StandIn); !isStandIn {
+		told := harnesses.Rollout{System: task.System, History: task.History, Turns: task.Turns, MCPServers: plan.MCPServers, Skills: plan.Skills}
+		if err := cmp.Or(fitsHarness(harness, told), harbor.AgentRefusal(plan, r.boxes)); err != nil {
+			return err
+		}
+	}
+	if info := harness.Info(); info.NoProcess {
+		return tasks.Unsupportedf("a Harbor task is done with tools, and the %s harness has none: use --harness bash, claude or codex", info.Name)
+	}
+	for _, warning := range harbor.Warnings(plan, r.boxes) {
+		r.warnOnce(warning)
+	}
+	r.warnOfMachine(task)
+	unsolved := func(step tasks.Step) bool { return step.Solution == "" }
+	if harness == standin.Solution && slices.ContainsFunc(plan.Steps, unsolved) {
+		return standin.ErrNoSolution
+	}
+	return nil
+}
+
+// fitsHarness says what a harness cannot do of what it would be told.
+func fitsHarness(harness harnesses.Harness, told harnesses.Rollout) error {
+	_, isStandIn := harness.(standin.StandIn)
+	switch info := harness.Info(); {
+	case isStandIn:
+		return nil
+	case len(told.History) > 0 && !info.TakesHistory:
+		return tasks.Unsupportedf("the %s harness cannot start from a prompt with history (assistant messages): use --harness chat or bash", info.Name)
+	case len(told.MCPServers) > 0 && !info.TakesMCPServers:
+		return tasks.Unsupportedf("the %s harness cannot use the task's mcp_servers: use --harness claude or codex", info.Name)
+	case told.Skills != "" && !info.TakesSkills:
+		return tasks.Unsupportedf("the %s harness cannot use the skills of the task's skills_dir: use --harness claude or codex", info.Name)
+	}
+	told.URL, told.Key, told.Workspace, told.Home, told.Self = "http://127.0.0.1:1", "key", "/workspace", "/home", "/interpose"
+	if _, err := harness.Processes(told); err != nil {
 		return &tasks.Unsupported{Err: err}
 	}
 	return nil
 }
 
+// fitsSandbox is for a task that is not Harbor's.
 func (r *Runner) fitsSandbox(task *tasks.Task) error {
-	kind := r.boxes.Kind
-	if h := task.Harbor; h != nil {
-		switch {
-		case kind == sandbox.None:
-			return tasks.Unsupportedf("a Harbor task needs /tests and /logs of its own: use --sandbox bwrap or container")
-		case kind != sandbox.Container && task.Image != "":
-			return tasks.Unsupportedf("environment.docker_image needs --sandbox container")
-		case kind != sandbox.Container && h.Builds:
-			return tasks.Unsupportedf("environment/Dockerfile needs --sandbox container")
-		case h.Online != nil && *h.Online && len(r.cfg.Sandbox.AllowHosts) == 0:
-			return tasks.Unsupportedf("environment.allow_internet or network_mode asks for the internet: name the hosts with --allow-host, or '*' for all")
-		case h.Online == nil && len(r.cfg.Sandbox.AllowHosts) == 0:
-			r.warnOnce("a Harbor task that sets no network_mode has the internet under Harbor, and none here; " +
-				"if its tests download anything they may score 0, so give --allow-host")
-		}
-	}
-	switch {
-	case kind == sandbox.Container && cmp.Or(task.Image, task.Build, r.cfg.Sandbox.Image) == "":
+	if r.boxes.LacksImage(task.Machine) {
 		return errors.New(`field "image" is missing, and a container needs one: add it, or give --image`)
-	case kind != sandbox.Container && task.Machine != (sandbox.Machine{WritableRoot: task.WritableRoot}):
-		r.warnOnce("a task names an image or limits, which only --sandbox container honours; it runs on this machine's programs, without limits")
 	}
-	if kind == sandbox.None && task.Workdir != "" {
+	r.warnOfMachine(task)
+	if r.boxes.Kind == sandbox.None && task.Workdir != "" {
 		r.warnOnce("a task names a workdir, which needs a sandbox; it runs in a temporary folder")
 	}
 	return nil
+}
+
+func (r *Runner) warnOfMachine(task *tasks.Task) {
+	if r.boxes.Kind != sandbox.Container && task.Machine != (sandbox.Machine{}) {
+		r.warnOnce("a task names an image or limits, which only --sandbox container honours; it runs on this machine's programs, without limits")
+	}
 }
 
 func (r *Runner) warnOnce(message string) {

@@ -19,6 +19,8 @@ var Claude = &Profile{
 	start:   startClaude,
 	takes:   []option{ownProgram, mcpServers, contextWindow},
 
+	TakesSkills: true,
+
 	Enforce: "hook-once-seen",
 	Hook:    claudeHook,
 	// A command can print the tag, but its result is an error only when it

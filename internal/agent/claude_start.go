@@ -63,21 +63,29 @@ func (h claude) processes(r Rollout) ([]Process, error) {
 		}
 		// Settings are given inline and no others are read, so no file can change them.
 		t.arg(h.opts.Bin, "--print", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
-			"--model", r.model(), "--permission-mode", "bypassPermissions", "--disable-slash-commands",
+			"--model", r.model(), "--permission-mode", "bypassPermissions",
 			"--setting-sources", "", "--settings", string(claudeSettings(r)), "--strict-mcp-config")
 		if n == 0 {
 			t.arg("--session-id", session)
 		} else {
 			t.arg("--resume", session)
 		}
+		tools := claudeTools
+		if r.Skills == "" {
+			t.arg("--disable-slash-commands")
+		} else { // As a plugin, since the user's own skills come only with the user's settings file.
+			t.copySkills(r.Skills, "task/skills")
+			t.arg("--plugin-dir", t.path("task"))
+			tools += ",Skill"
+		}
 		if !slices.ContainsFunc(h.opts.Args, func(arg string) bool { return strings.HasPrefix(arg, "--tools") }) {
-			t.arg("--tools=" + claudeTools)
+			t.arg("--tools=" + tools)
 		}
 		if r.System != "" {
 			t.arg("--system-prompt-file", t.file("system.md", []byte(r.System)))
 		}
-		if len(h.opts.MCPServers) > 0 {
-			t.arg("--mcp-config=" + t.file("mcp.json", claudeMCP(h.opts.MCPServers)))
+		if servers := r.servers(h.opts); len(servers) > 0 {
+			t.arg("--mcp-config=" + t.file("mcp.json", claudeMCP(servers)))
 		}
 		t.arg(h.opts.Args...)
 
@@ -115,6 +123,9 @@ func claudeMessage(content trace.Content) ([]byte, error) {
 
 func claudeSettings(r Rollout) []byte {
 	settings := object{"disableAllHooks": false, "attribution": object{"commit": "", "pr": ""}}
+	if r.Skills != "" {
+		settings["disableBundledSkills"] = true
+	}
 	if r.Hooks {
 		// An HTTP hook, because a command that prints nonsense lets the tool run
 		// even under "block". One wrong value here would drop the hook in silence.
@@ -130,16 +141,14 @@ func claudeSettings(r Rollout) []byte {
 }
 
 func claudeMCP(servers map[string]MCPServer) []byte {
-	type typed struct {
-		Type string `json:"type"`
-		MCPServer
-	}
-	entries := map[string]typed{}
+	entries := map[string]MCPServer{}
 	for name, server := range servers {
-		entries[name] = typed{"stdio", server}
-		if server.URL != "" {
-			entries[name] = typed{"http", server}
+		if server.URL == "" {
+			server.Type = "stdio"
+		} else if server.Type != "sse" {
+			server.Type = "http"
 		}
+		entries[name] = server
 	}
 	data, _ := json.Marshal(object{"mcpServers": entries}) // Plain values always encode.
 	return data

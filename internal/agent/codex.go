@@ -18,6 +18,8 @@ var Codex = &Profile{
 	start:   startCodex,
 	takes:   []option{ownProgram, mcpServers, contextWindow},
 
+	TakesSkills: true,
+
 	Enforce:  "hook-once-seen",
 	Hook:     &Hook{Name: "codex", toolCall: codexCall, input: codexInput},
 	unhooked: []string{"write_stdin", "tool_search", "exec", "wait", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"},

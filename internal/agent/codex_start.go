@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/interpose/interpose/internal/mcpsse"
 )
 
 var codexCLI = product{
@@ -83,6 +85,9 @@ func (h codex) processes(r Rollout) ([]Process, error) {
 		}
 		t.file("config.toml", config)
 
+		if r.Skills != "" {
+			t.copySkills(r.Skills, "skills")
+		}
 		t.arg(h.opts.Bin, "exec")
 		t.arg(h.opts.Args...)
 		if n > 0 {
@@ -113,6 +118,7 @@ func (h codex) processes(r Rollout) ([]Process, error) {
 var codexFeaturesOff = []string{
 	"plugins", "remote_plugin", "apps", "daemon_auto_start", "daemon_updates", "goals", "model_catalog_lookup",
 	"command_sessions_world_state", "unbounded_connection_retries", "unified_exec_tty", "shell_snapshot",
+	"skill_mcp_dependency_install",
 }
 
 func (h codex) config(r Rollout, t *turn) object {
@@ -136,7 +142,7 @@ func (h codex) config(r Rollout, t *turn) object {
 		"features": features, "web_search": "disabled", "check_for_update_on_startup": false,
 		"analytics": object{"enabled": false}, "feedback": object{"enabled": false},
 		"include_permissions_instructions": false,
-		"skills":                           object{"include_instructions": false, "bundled": object{"enabled": false}},
+		"skills":                           object{"include_instructions": r.Skills != "", "bundled": object{"enabled": false}},
 		"tools":                            object{"experimental_request_user_input": object{"enabled": false}},
 	}
 	if catalog := h.catalog(r.model()); catalog != nil {
@@ -148,8 +154,8 @@ func (h codex) config(r Rollout, t *turn) object {
 	if h.opts.ContextWindow > 0 {
 		config["model_context_window"] = h.opts.ContextWindow
 	}
-	if len(h.opts.MCPServers) > 0 {
-		config["mcp_servers"] = codexMCP(h.opts.MCPServers)
+	if servers := r.servers(h.opts); len(servers) > 0 {
+		config["mcp_servers"] = codexMCP(servers, r.Self)
 	}
 	if r.Hooks {
 		config["hooks"] = codexHooks(r.Self, t.path("config.toml"))
@@ -197,11 +203,12 @@ func (h codex) catalog(model string) []byte {
 	return data
 }
 
-func codexMCP(servers map[string]MCPServer) object {
+func codexMCP(servers map[string]MCPServer, self string) object {
 	type entry struct {
 		Command string            `toml:"command,omitempty"`
 		Args    []string          `toml:"args,omitempty"`
 		Env     map[string]string `toml:"env,omitempty"`
+		Passed  []string          `toml:"env_vars,omitempty"`
 		URL     string            `toml:"url,omitempty"`
 		Headers map[string]string `toml:"http_headers,omitempty"`
 		// Required makes a server that does not start a failure, and not a rollout without its tools.
@@ -210,7 +217,16 @@ func codexMCP(servers map[string]MCPServer) object {
 	}
 	entries := object{}
 	for name, s := range servers {
-		entries[name] = entry{s.Command, s.Args, s.Env, s.URL, s.Headers, true, 120}
+		e := entry{Command: s.Command, Args: s.Args, Env: s.Env, URL: s.URL, Headers: s.Headers}
+		if s.Type == "sse" { // Codex does not speak it, so it gets a bridge
+			headers, _ := json.Marshal(s.Headers) // Strings always encode.
+			e = entry{
+				Command: self, Args: []string{"mcp-sse", s.URL}, Env: map[string]string{mcpsse.HeadersVariable: string(headers)},
+				Passed: []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"},
+			}
+		}
+		e.Required, e.Timeout = true, 120
+		entries[name] = e
 	}
 	return entries
 }

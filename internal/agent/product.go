@@ -119,6 +119,12 @@ func (t *turn) file(name string, content []byte) string {
 	return t.path(name)
 }
 
+// copySkills has the process first copy the sandbox's folder of skills to a name in the agent's folder.
+func (t *turn) copySkills(skills, name string) {
+	const script = `mkdir -p "$2" && { [ ! -d "$1" ] || cp -R "$1/." "$2"; } || exit; shift 2; exec "$@"`
+	t.Args = append([]string{"/bin/sh", "-c", script, "sh", skills, t.path(name)}, t.Args...)
+}
+
 func (t *turn) arg(args ...string) { t.Args = append(t.Args, args...) }
 
 // image reads a part that is not text. Neither agent takes anything but an

@@ -23,8 +23,8 @@ type Profile struct {
 	// start finds the agent's program, and takes lists the options that it can use.
 	start func(context.Context, Options) (Program, error)
 	takes []option
-	// TakesHistory and NoProcess are those of harnesses.Info.
-	TakesHistory, NoProcess bool
+	// TakesHistory, TakesSkills and NoProcess are those of harnesses.Info.
+	TakesHistory, TakesSkills, NoProcess bool
 
 	// Enforce is the interception.Enforce that suits the agent.
 	Enforce string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,6 +23,7 @@ type Options struct {
 
 // MCPServer is harnesses.MCPServer.
 type MCPServer struct {
+	Type    string            `json:"type,omitempty"`
 	Command string            `json:"command,omitempty"`
 	Args    []string          `json:"args,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
@@ -39,6 +41,16 @@ type Rollout struct {
 	System          string
 	History         []trace.Message
 	Turns           []trace.Content
+	MCPServers      map[string]MCPServer
+	Skills          string
+}
+
+// servers returns the task's MCP servers and the user's. Of two with one name, the user's is meant.
+func (r Rollout) servers(opts Options) map[string]MCPServer {
+	all := map[string]MCPServer{}
+	maps.Copy(all, r.MCPServers)
+	maps.Copy(all, opts.MCPServers)
+	return all
 }
 
 // Process is harnesses.Process.
@@ -80,6 +92,9 @@ func (p *Profile) Start(ctx context.Context, opts Options) (Program, error) {
 	}
 	return p.start(ctx, opts)
 }
+
+// TakesMCPServers reports whether the agent can be given any.
+func (p *Profile) TakesMCPServers() bool { return slices.Contains(p.takes, mcpServers) }
 
 // Names returns the names of all profiles, as a list in words.
 func Names() string { return namesOf("") }
@@ -128,6 +143,13 @@ func (o Options) check() error {
 	for name, server := range o.MCPServers {
 		if (server.Command == "") == (server.URL == "") {
 			return fmt.Errorf(`MCP server %q needs either "command" or "url"`, name)
+		}
+		types := []string{"", "stdio"}
+		if server.URL != "" {
+			types = []string{"", "http", "streamable-http", "sse"}
+		}
+		if !slices.Contains(types, server.Type) {
+			return fmt.Errorf("MCP server %q has the type %q; use stdio with a command, or http or sse with a url", name, server.Type)
 		}
 	}
 	return nil

@@ -27,12 +27,11 @@ func Main(ctx context.Context, in io.Reader, out io.Writer) error {
 	if err := json.NewDecoder(in).Decode(&job); err != nil {
 		return fmt.Errorf("read the job: %w", err)
 	}
-	shell, err := findShell()
+	tools, err := newTools(job.Limits)
 	if err != nil {
 		return err
 	}
-	a := agent{job: job, model: model{job: job}, tools: tools{shell: shell, limits: job.Limits}}
-	defer a.tools.close()
+	a := agent{job: job, model: model{job: job}, tools: tools}
 
 	a.model.add(trace.Message{Role: trace.System, Content: trace.Text(cmp.Or(job.System, defaultSystem))})
 	for _, message := range job.History {
@@ -52,7 +51,7 @@ func Main(ctx context.Context, in io.Reader, out io.Writer) error {
 type agent struct {
 	job   Job
 	model model
-	tools tools
+	tools *tools
 }
 
 // work runs the model's calls, in order, until it makes none. Limits on turns,

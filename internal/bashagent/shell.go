@@ -2,13 +2,11 @@ package bashagent
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/interpose/interpose/internal/proc"
 )
@@ -21,42 +19,39 @@ func findShell() (string, error) {
 	return exec.LookPath("sh")
 }
 
-// bash runs a command and returns when its shell has exited. What it started in
-// the background lives on, unless the command timed out.
-func (t *tools) bash(ctx context.Context, command string) (output string, failed bool, err error) {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return "", true, err
-	}
+// maxArgument is a little below the size in bytes of Linux's longest argument.
+const maxArgument = 130_000
+
+// shellCommand returns the process that runs a command. One that is too long for an argument goes through stdin.
+func (t *tools) shellCommand(command string) *exec.Cmd {
 	cmd := exec.Command(t.shell, "-c", "--", command)
-	cmd.Args[0], cmd.Env, cmd.Stdout, cmd.Stderr = "bash", os.Environ(), w, w
-	p, err := proc.Start(cmd)
-	w.Close()
+	if len(command) > maxArgument {
+		cmd = exec.Command(t.shell, "-c", `eval "$(cat)" </dev/null`)
+		cmd.Stdin = strings.NewReader(command)
+	}
+	cmd.Args[0], cmd.Env = "bash", os.Environ()
+	return cmd
+}
+
+// bash runs a command and returns when its shell has exited. What it started in the
+// background lives on, also past this agent, unless the command timed out.
+func (t *tools) bash(ctx context.Context, command string) (output string, failed bool, err error) {
+	if strings.ContainsRune(command, 0) { // a shell would drop it, and run what no interceptor saw
+		return "", true, errors.New("a command cannot hold a NUL character")
+	}
+	printed, err := proc.NewCapture(t.limits.Output)
 	if err != nil {
-		r.Close()
 		return "", true, err
 	}
-	t.started = append(t.started, p)
-	out := proc.NewOutput(t.limits.Output)
-	finish := collect(r, out)
-
-	ctx, cancel := context.WithTimeout(ctx, t.limits.Timeout)
-	defer cancel()
-	var status string
-	select {
-	case <-p.Exited():
-		if code, err := p.Wait(); err != nil {
-			status = "[killed]"
-		} else if code != 0 {
-			status = fmt.Sprintf("[exit code %d]", code)
-		}
-	case <-ctx.Done():
-		p.End()
-		status = fmt.Sprintf("[timed out after %s]", t.limits.Timeout)
+	cmd := t.shellCommand(command)
+	cmd.Stdout, cmd.Stderr = printed.Writer, printed.Writer
+	p, err := proc.Start(cmd)
+	printed.Writer.Close()
+	if err != nil {
+		return printed.Finish(proc.Discard), true, err
 	}
-	finish()
-
-	output = out.String()
+	status := t.wait(ctx, p)
+	output = printed.Finish(proc.DiscardElsewhere)
 	switch {
 	case output == "" && status == "":
 		output = "[no output]"
@@ -66,33 +61,23 @@ func (t *tools) bash(ctx context.Context, command string) (output string, failed
 	return output + status, status != "", nil
 }
 
-// maxPipe is the most that a pipe holds, unless root has raised it.
-const maxPipe = 1 << 20
-
-// collect copies a pipe to out. The function that it returns takes what has been
-// written so far, without waiting for the end that a background process may put
-// off for good. Later output is thrown away, so that its writer is not held up.
-func collect(pipe *os.File, out io.Writer) (finish func()) {
-	copied := make(chan struct{})
-	go func() {
-		defer close(copied)
-		_, _ = io.Copy(out, pipe) // The deadline ends it.
-	}()
-	return func() {
-		_ = pipe.SetReadDeadline(time.Now())
-		<-copied
-		_ = pipe.SetReadDeadline(time.Time{})
-		if raw, err := pipe.SyscallConn(); err == nil {
-			_ = raw.Read(func(fd uintptr) bool {
-				rest := make([]byte, maxPipe)
-				n, _ := syscall.Read(int(fd), rest) // The pipe does not block.
-				_, _ = out.Write(rest[:max(n, 0)])
-				return true
-			})
-		}
-		go func() {
-			defer pipe.Close()
-			_, _ = io.Copy(io.Discard, pipe)
-		}()
+// wait returns what went wrong with a command, once it is over, or nothing.
+func (t *tools) wait(ctx context.Context, p *proc.Process) string {
+	ctx, cancel := context.WithTimeout(ctx, t.limits.Timeout)
+	defer cancel()
+	select {
+	case <-p.Exited():
+	case <-ctx.Done():
+		p.End()
+		return fmt.Sprintf("[timed out after %s]", t.limits.Timeout)
 	}
+	code, err := p.Wait()
+	p.Release()
+	switch {
+	case err != nil:
+		return "[killed]"
+	case code != 0:
+		return fmt.Sprintf("[exit code %d]", code)
+	}
+	return ""
 }

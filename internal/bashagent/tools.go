@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/interpose/interpose/internal/dialect"
-	"github.com/interpose/interpose/internal/proc"
 )
 
 const toolSchemas = `[{"type":"function","function":{"name":"bash",` +
@@ -27,8 +26,17 @@ const maxEdit = 16 << 20
 type tools struct {
 	shell  string
 	limits Limits
-	// started holds every command, since any may have left something running.
-	started []*proc.Process
+	// dir is the project's folder.
+	dir string
+}
+
+func newTools(limits Limits) (*tools, error) {
+	shell, err := findShell()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.Getwd()
+	return &tools{shell: shell, limits: limits, dir: dir}, err
 }
 
 // run returns what the model is told of a call, and whether the call failed.
@@ -40,6 +48,10 @@ func (t *tools) run(ctx context.Context, name, arguments string) (output string,
 	path, hasPath := args["path"].(string)
 	old, hasOld := args["old"].(string)
 	replacement, hasNew := args["new"].(string)
+
+	// An earlier command may have removed the folder, and perhaps made it anew.
+	_ = os.MkdirAll(t.dir, 0o755)
+	_ = os.Chdir(t.dir) // if it is locked, a command can still unlock it
 
 	var err error
 	switch {
@@ -58,12 +70,6 @@ func (t *tools) run(ctx context.Context, name, arguments string) (output string,
 		return "Error: " + err.Error(), true
 	}
 	return output, failed
-}
-
-func (t *tools) close() {
-	for _, p := range t.started {
-		p.End()
-	}
 }
 
 func edit(path, old, replacement string) (string, error) {

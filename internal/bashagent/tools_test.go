@@ -4,18 +4,17 @@ import (
 	"encoding/json"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
 
-func newTools(t *testing.T) *tools {
+func testTools(t *testing.T) *tools {
 	t.Chdir(t.TempDir())
-	shell, err := findShell()
+	tools, err := newTools(Limits{Timeout: time.Minute, Output: 100})
 	if err != nil {
 		t.Fatal(err)
 	}
-	tools := &tools{shell: shell, limits: Limits{Timeout: time.Minute, Output: 100}}
-	t.Cleanup(tools.close)
 	return tools
 }
 
@@ -26,7 +25,7 @@ func command(text string) string {
 
 // The calls build on each other.
 func TestTools(t *testing.T) {
-	tools := newTools(t)
+	tools := testTools(t)
 	for _, c := range []struct {
 		name, arguments, want string
 		failed                bool
@@ -42,6 +41,8 @@ func TestTools(t *testing.T) {
 		// The child holds the pipe, writes to it later, and is there for the next call.
 		{"bash", command("mkfifo go back; (cat go; seq 100000 && echo alive >back) & echo started"), "started\n", false},
 		{"bash", command("echo >go; cat back"), "alive\n", false},
+		{"bash", command("cat; wc -c <<E\n" + strings.Repeat("x = 1\n", 200_000) + "E\nexit 4"), "1200000\n[exit code 4]", true},
+		{"bash", command("ec\x00ho hidden #" + strings.Repeat("x", maxArgument)), "NUL", true},
 		{"bash", `{"command":"echo seen","COMMAND":"echo hidden"}`, "seen\n", false},
 		{"bash", `{"Command":"echo hidden"}`, `the string "command"`, true},
 		{"bash", `{"command":"echo a"} {}`, `the string "command"`, true},
@@ -56,6 +57,11 @@ func TestTools(t *testing.T) {
 		{"edit", `{"path":"none","old":"a","new":"x"}`, "no such file", true},
 		{"edit", `{"path":"go","old":"a","new":"x"}`, "not a regular file", true},
 		{"edit", `{"path":"d/f"}`, `"old" and "new"`, true},
+
+		{"bash", command(`here=$PWD; cd /; rm -r "$here"; mkdir "$here"; echo anew > "$here/f"`), "[no output]", false},
+		{"edit", `{"path":"f","old":"anew","new":"edited"}`, "Edited f", false},
+		{"bash", command(`cat f; rm -r "$PWD"`), "edited", false},
+		{"bash", command("touch g && ls"), "g\n", false},
 	} {
 		if got, failed := tools.run(t.Context(), c.name, c.arguments); !strings.Contains(got, c.want) || failed != c.failed {
 			t.Errorf("%s %s: got %q, %v; want %q, %v", c.name, c.arguments, got, failed, c.want, c.failed)
@@ -64,15 +70,15 @@ func TestTools(t *testing.T) {
 }
 
 func TestATimeoutEndsTheCommand(t *testing.T) {
-	tools := newTools(t)
+	tools := testTools(t)
 	tools.limits.Timeout = 50 * time.Millisecond
-	got, failed := tools.run(t.Context(), "bash", command("sleep 600; touch late"))
-	if _, err := os.Stat("late"); got != "[timed out after 50ms]" || !failed || err == nil {
+	syscall.Mkfifo("held", 0o600)
+	got, failed := tools.run(t.Context(), "bash", command("exec 3<>held; sleep 600"))
+	if got != "[timed out after 50ms]" || !failed {
 		t.Errorf("got %q, %v", got, failed)
 	}
-	select {
-	case <-tools.started[0].Exited():
-	default:
+	// This succeeds only while some process has the FIFO open for reading.
+	if _, err := os.OpenFile("held", os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil {
 		t.Error("the command is still running")
 	}
 }

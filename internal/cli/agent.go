@@ -16,12 +16,13 @@ import (
 
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/bashagent"
+	"github.com/interpose/interpose/internal/mcpsse"
 	"github.com/interpose/interpose/internal/scripted"
 	"github.com/interpose/interpose/toolhook"
 )
 
 func agentCommands() []*cobra.Command {
-	return []*cobra.Command{scriptModelCommand(), hookCommand(), {
+	return []*cobra.Command{scriptModelCommand(), hookCommand(), mcpBridgeCommand(), {
 		Use:    "bash-agent",
 		Short:  "The bash harness's agent, which run starts",
 		Hidden: true,
@@ -30,6 +31,22 @@ func agentCommands() []*cobra.Command {
 			return bashagent.Main(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
 		},
 	}}
+}
+
+func mcpBridgeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "mcp-sse URL",
+		Short:  "Speak MCP on the standard streams for a server that speaks it by server-sent events",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var headers map[string]string
+			if err := json.Unmarshal([]byte(cmp.Or(os.Getenv(mcpsse.HeadersVariable), "{}")), &headers); err != nil {
+				return fmt.Errorf("%s: %w", mcpsse.HeadersVariable, err)
+			}
+			return mcpsse.Bridge(cmd.Context(), args[0], headers, cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
 }
 
 func scriptModelCommand() *cobra.Command {

@@ -73,23 +73,16 @@ func readMCPConfig(path string) (map[string]harnesses.MCPServer, error) {
 	}
 	const shape = `it should look like {"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}`
 	var file struct {
-		Servers map[string]struct {
-			Type string `json:"type"`
-			harnesses.MCPServer
-		} `json:"mcpServers"`
+		Servers map[string]harnesses.MCPServer `json:"mcpServers"`
 	}
 	if err := json.Unmarshal(text, &file); err != nil {
 		return nil, fmt.Errorf("%s: %w; %s", path, err, shape)
 	}
+	if file.Servers == nil && json.Unmarshal(text, &file.Servers) != nil { // a plugin's file has the servers at its top
+		file.Servers = nil
+	}
 	if len(file.Servers) == 0 {
 		return nil, fmt.Errorf("%s: names no server; %s", path, shape)
 	}
-	servers := map[string]harnesses.MCPServer{}
-	for name, server := range file.Servers {
-		if server.Type != "" && server.Type != "stdio" && server.Type != "http" {
-			return nil, fmt.Errorf("%s: server %q has type %q; use stdio or http", path, name, server.Type)
-		}
-		servers[name] = server.MCPServer
-	}
-	return servers, nil
+	return file.Servers, nil
 }

@@ -24,8 +24,9 @@ func TestMCPConfig(t *testing.T) {
 	for text, fault := range map[string]string{
 		"\ufeff{\r\n" + `"mcpServers": {"a": {"type": "stdio", "command": "serve"}}}`: "",
 		``:                            "should look like",
-		`{"a": {"command": "serve"}}`: "names no server",
-		`{"mcpServers": {"a": {"type": "sse", "url": "u"}}}`: "use stdio or http",
+		`{"a": {"command": "serve"}}`: "",
+		`{"mcpServers": {}}`:          "names no server",
+		`{"theme": "dark"}`:           "names no server",
 	} {
 		os.WriteFile(path, []byte(text), 0o600)
 		servers, err := readMCPConfig(path)

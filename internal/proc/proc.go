@@ -21,6 +21,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -127,6 +128,27 @@ func (p *Process) End() {
 	p.lifeline.Close()
 	<-p.gone
 }
+
+// Stop kills the command and its process group, and spares what has left that group.
+func (p *Process) Stop() {
+	_, _ = p.lifeline.Write([]byte{stopRequest}) // fails if nothing is left to stop
+	<-p.exited
+}
+
+// Release is End for a command that has exited, but it spares what the command left
+// running. That passes to whoever would adopt this process's orphans: an outer reaper,
+// or a sandbox's init. Where nobody can, it lives as long as this process.
+func (p *Process) Release() {
+	if !canAdopt {
+		unadopted.Store(p, true)
+		return
+	}
+	_, _ = p.lifeline.Write([]byte{releaseRequest}) // fails if nothing is left to spare
+	p.End()
+}
+
+// unadopted keeps the lifelines of released processes from being collected.
+var unadopted sync.Map
 
 // Run runs cmd until it exits or ctx is done, ends its tree, and returns its
 // exit code. An exit code other than 0 is not an error.

@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"io"
 	"os"
 	"os/signal"
 	"strconv"
@@ -12,6 +11,12 @@ import (
 // into a reaper. Its arguments are the lifeline's descriptor, the command's
 // path and the command's argv.
 const reaperName = "interpose-reaper"
+
+// What can be sent down the lifeline, besides its end.
+const (
+	stopRequest    = 's'
+	releaseRequest = 'r'
+)
 
 // Taking over before main spares every importer, tests included, a call that
 // would be easy to forget, and skips most of the program's own start-up.
@@ -50,8 +55,9 @@ func reap(fd int, path string, argv []string) {
 		syscall.Close(i) // so that the command alone holds its pipes open
 	}
 	report(0)
+	stopCommand := make(chan struct{}, 1)
 	go func() {
-		_, _ = io.Copy(io.Discard, lifeline)
+		obey(lifeline, stopCommand)
 		stop <- syscall.SIGHUP
 	}()
 
@@ -72,9 +78,31 @@ func reap(fd int, path string, argv []string) {
 			}
 			select {
 			case <-died:
+			case <-stopCommand:
+				if command > 0 {
+					_ = syscall.Kill(-command, syscall.SIGKILL)
+					_ = syscall.Kill(command, syscall.SIGKILL)
+				}
 			case <-stop:
 				ending = true
 			}
+		}
+	}
+}
+
+// obey reads the lifeline's requests until it closes.
+func obey(lifeline *os.File, stopCommand chan<- struct{}) {
+	request := make([]byte, 1)
+	for {
+		if _, err := lifeline.Read(request); err != nil {
+			return
+		}
+		if request[0] == releaseRequest {
+			syscall.Exit(0)
+		}
+		select {
+		case stopCommand <- struct{}{}:
+		default: // it has been asked already
 		}
 	}
 }

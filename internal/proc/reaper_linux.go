@@ -7,6 +7,8 @@ import (
 	"syscall"
 )
 
+const canAdopt = true
+
 // executable still works after the file was replaced or removed.
 func executable() (string, error) { return "/proc/self/exe", nil }
 

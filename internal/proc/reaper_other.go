@@ -7,6 +7,8 @@ import (
 	"syscall"
 )
 
+const canAdopt = false
+
 func executable() (string, error) { return os.Executable() }
 
 // adoptOrphans cannot, so it leaves the command in the reaper's process group.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,11 +23,22 @@ var systemPaths = []string{
 	"/etc/python3*", "/etc/java*", "/etc/fonts",
 }
 
+// IsSystemFolder reports whether a folder of the root is one that bwrap fills, and so cannot make writable.
+func IsSystemFolder(folder string) bool {
+	return slices.Contains(systemPaths, folder) || slices.Contains([]string{"/etc", "/proc", "/dev"}, folder)
+}
+
 type bwrap struct {
 	program string
 	system  []string // the systemPaths that exist, but for links to each other
 	links   []string // bwrap's arguments for those
+	// remapRoot makes commands an ordinary user inside, though they are root outside. Root
+	// with no capabilities breaks programs, such as tar, that then try to set the owners of files.
+	remapRoot bool
 }
+
+// agentID is the user and the group that root becomes.
+const agentID = 1000
 
 // useBwrap proves bubblewrap by running a command in it: it is often installed
 // where user namespaces are forbidden.
@@ -49,13 +59,21 @@ func (p *Provider) useBwrap(ctx context.Context) error {
 		}
 	}
 	p.Kind, p.launcher = Bwrap, b
+	b.remapRoot = os.Getuid() == 0
+	if b.remapRoot && p.tryCommand(ctx) == nil {
+		return nil
+	}
+	b.remapRoot = false // that takes a user namespace, which root can do without
+	return p.tryCommand(ctx)
+}
 
+func (p *Provider) tryCommand(ctx context.Context) error {
 	dir, err := os.MkdirTemp("", "interpose-probe-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	box, err := p.Open(ctx, Spec{Dir: dir, Workspace: Home(dir)})
+	box, err := p.Open(ctx, Spec{Dir: dir})
 	if err != nil {
 		return err
 	}
@@ -63,7 +81,7 @@ func (p *Provider) useBwrap(ctx context.Context) error {
 	return Succeed(ctx, box, Shell(":"))
 }
 
-func (b *bwrap) resolve(_ context.Context, spec *Spec) error {
+func (b *bwrap) resolve(_ context.Context, spec Spec) (plan, error) {
 	// A link is mounted by its real path: bwrap cannot mount on top of it.
 	for i, path := range spec.Mounts {
 		path, _ = filepath.Abs(path)
@@ -72,18 +90,25 @@ func (b *bwrap) resolve(_ context.Context, spec *Spec) error {
 		}
 	}
 	spec.Mounts = append(spec.Mounts, b.system...)
-	spec.Shared = maps.Clone(spec.Shared)
-	if spec.Shared == nil {
-		spec.Shared = map[string]string{}
-	}
-	spec.Shared["/dev/shm"] = filepath.Join(spec.Dir, "tmp")
-	return nil
+	spec.Folders = append(slices.Clip(spec.Folders), "/dev/shm")
+	spec.Ordinary = false
+	return plan{Spec: spec}, nil
 }
 
-func (b *bwrap) launch(spec Spec, list []mount, output io.Writer) (<-chan struct{}, func(), error) {
+func (b *bwrap) launch(spec plan, list []mount, output io.Writer) (<-chan struct{}, func(), error) {
 	args := []string{
-		"--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--hostname", "sandbox",
+		"--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--hostname", hostname,
 		"--proc", "/proc", "--dev", "/dev",
+	}
+	uid, gid := os.Getuid(), os.Getgid()
+	if b.remapRoot {
+		uid, gid = agentID, agentID
+		args = append(args, "--unshare-user", "--uid", fmt.Sprint(uid), "--gid", fmt.Sprint(gid))
+	}
+	if spec.Secludes {
+		for _, name := range secludingPowers {
+			args = append(args, "--cap-add", "CAP_"+name)
+		}
 	}
 	args = append(args, b.links...)
 	sealed := []string{"--remount-ro", "/dev", "--remount-ro", "/"}
@@ -99,9 +124,9 @@ func (b *bwrap) launch(spec Spec, list []mount, output io.Writer) (<-chan struct
 		}
 	}
 	for name, text := range map[string]string{
-		"passwd": fmt.Sprintf("agent:x:%d:%d::%s:/bin/bash\n", os.Getuid(), os.Getgid(), homeDir),
-		"group":  fmt.Sprintf("agent:x:%d:\n", os.Getgid()),
-		"hosts":  "127.0.0.1 localhost sandbox\n::1 localhost\n",
+		"passwd": fmt.Sprintf("agent:x:%d:%d::%s:/bin/bash\n", uid, gid, homeDir),
+		"group":  fmt.Sprintf("agent:x:%d:\n", gid),
+		"hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
 	} {
 		path := filepath.Join(spec.Dir, name)
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {

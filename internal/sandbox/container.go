@@ -4,15 +4,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,13 +31,7 @@ type engine struct {
 	program string
 	cfg     Config
 	user    string   // who inside is this process's user outside
-	images  sync.Map // name or build folder -> *image
-}
-
-// image is pulled or built once, by the first box that needs it.
-type image struct {
-	mu          sync.Mutex
-	id, workdir string
+	images  sync.Map // name -> *fetched
 }
 
 func newEngine(ctx context.Context, cfg Config) (launcher, error) {
@@ -66,7 +61,7 @@ func newEngine(ctx context.Context, cfg Config) (launcher, error) {
 }
 
 func (e *engine) output(ctx context.Context, args ...string) (string, error) {
-	cmd, stderr := exec.CommandContext(ctx, e.program, args...), proc.NewOutput(outputLimit)
+	cmd, stderr := exec.CommandContext(ctx, e.program, args...), proc.NewOutput(messageLimit)
 	cmd.Stderr, cmd.WaitDelay = stderr, stopLimit
 	out, err := cmd.Output()
 	if err != nil {
@@ -75,67 +70,75 @@ func (e *engine) output(ctx context.Context, args ...string) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
-// resolve pins the image to its ID, so that a moved tag does not change a run halfway.
-func (e *engine) resolve(ctx context.Context, spec *Spec) error {
-	name, build := spec.Image, ""
-	switch {
-	case name != "":
-	case spec.Build != "":
-		name, build = fmt.Sprintf("localhost/interpose-%.8x", sha256.Sum256([]byte(spec.Build))), spec.Build
-	default:
-		name = e.cfg.Image
+func (e *engine) resolve(ctx context.Context, spec Spec) (plan, error) {
+	img, err := e.image(ctx, spec)
+	if err != nil {
+		return plan{}, err
 	}
-	entry, _ := e.images.LoadOrStore(name, &image{})
-	img := entry.(*image)
-	img.mu.Lock()
-	defer img.mu.Unlock()
-	if img.id == "" {
-		described, err := e.fetch(ctx, name, build)
-		if err != nil {
-			return err
-		}
-		img.id, img.workdir, _ = strings.Cut(described, " ")
+	resolved := plan{Spec: spec, image: img, hostUser: e.user}
+	// The engine would start a command in the root if the image names no folder.
+	ownImage := spec.Image != "" || spec.Build != ""
+	switch dir := cmp.Or(img.Config.WorkingDir, "/"); {
+	case dir == "/" && spec.Ordinary && ownImage:
+		resolved.Workdir = cmp.Or(spec.Workdir, "/")
+	case dir != "/" && spec.Seed, dir != "/" && spec.Ordinary:
+		resolved.Workdir = cmp.Or(spec.Workdir, dir)
 	}
-	spec.Image = img.id
-	if spec.Seed && img.workdir != "/" {
-		spec.Workdir = cmp.Or(spec.Workdir, img.workdir)
-	}
-	return nil
+	return resolved, nil
 }
 
-// fetch makes an image present and returns its ID and working directory.
-func (e *engine) fetch(ctx context.Context, name, build string) (string, error) {
-	inspect := func() (string, error) {
-		return e.output(ctx, "image", "inspect", "--format", "{{.Id}} {{.Config.WorkingDir}}", "--", name)
+// rights returns the arguments that say what the container's init may do. It
+// passes on to commands only what [setup] says.
+func (e *engine) rights(spec plan) []string {
+	args := []string{"--cap-drop", "ALL", "--security-opt", "label=disable"}
+	if !spec.Ordinary {
+		args = append(args, "--read-only", "--security-opt", "no-new-privileges")
 	}
-	args := []string{"build", "--quiet", "--tag", name, build}
-	if build == "" {
-		if described, err := inspect(); err == nil {
-			return described, nil
-		}
-		args = []string{"pull", "--quiet", "--", name}
+	if !spec.Ordinary && !spec.Secludes {
+		return append(args, "--user", e.user)
 	}
-	if _, err := e.output(ctx, args...); err != nil {
-		return "", err
+	powers := slices.Clone(rootPowers)
+	if spec.Secludes {
+		powers = append(powers, secludingPowers...)
+		args = append(args, "--security-opt", "apparmor=unconfined") // the engines' profiles forbid every mount
 	}
-	return inspect()
+	if spec.Peer != nil {
+		powers = append(powers, "NET_ADMIN")
+		args = append(args, "--device", tunDevice)
+	}
+	slices.Sort(powers)
+	for _, name := range slices.Compact(powers) {
+		args = append(args, "--cap-add", name)
+	}
+	return append(args, "--user", "0:0")
 }
 
-func (e *engine) launch(spec Spec, list []mount, output io.Writer) (<-chan struct{}, func(), error) {
-	name := "interpose-" + strings.ToLower(rand.Text())
-	args := []string{
-		"run", "--rm", "--name", name, "--network", "none", "--hostname", "sandbox", "--user", e.user,
-		"--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--security-opt", "label=disable",
-		"--pids-limit", strconv.Itoa(cmp.Or(spec.Pids, defaultPids)), "--entrypoint", initPath, "--workdir", "/",
-	}
-	if !spec.WritableRoot {
-		args = append(args, "--read-only")
-	}
+func limits(spec plan) []string {
+	args := []string{"--pids-limit", strconv.Itoa(cmp.Or(spec.Pids, defaultPids))}
 	if bytes := strconv.FormatInt(spec.MemoryBytes, 10); spec.MemoryBytes > 0 {
 		args = append(args, "--memory", bytes, "--memory-swap", bytes)
 	}
 	if spec.CPUs > 0 {
 		args = append(args, "--cpus", fmt.Sprint(min(spec.CPUs, float64(runtime.NumCPU()))))
+	}
+	if spec.SharedMemoryBytes > 0 {
+		args = append(args, "--shm-size", fmt.Sprint(spec.SharedMemoryBytes))
+	}
+	return args
+}
+
+func (e *engine) launch(spec plan, list []mount, output io.Writer) (<-chan struct{}, func(), error) {
+	name := "interpose-" + strings.ToLower(rand.Text())
+	host := cmp.Or(spec.Hostname, hostname)
+	args := []string{"run", "--rm", "--name", name, "--network", "none", "--hostname", host, "--entrypoint", initPath, "--workdir", "/"}
+	args = slices.Concat(args, e.rights(spec), limits(spec))
+	hosts := map[string]string{host: "127.0.0.1"}
+	maps.Copy(hosts, spec.Hosts)
+	for _, name := range slices.Sorted(maps.Keys(hosts)) {
+		args = append(args, "--add-host", name+":"+hosts[name])
+	}
+	if spec.image.healthcheck() != nil {
+		args = append(args, "--no-healthcheck") // the engine would run it with the init's powers
 	}
 	empty := filepath.Join(spec.Dir, "empty")
 	for _, m := range list {
@@ -152,7 +155,7 @@ func (e *engine) launch(spec Spec, list []mount, output io.Writer) (<-chan struc
 		}
 		args = append(args, "--mount", bindOption(m))
 	}
-	args = append(append(args, e.cfg.EngineArgs...), spec.Image)
+	args = append(append(args, e.cfg.EngineArgs...), spec.image.ID)
 
 	cmd := exec.Command(e.program, args...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, output, stopLimit

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/net/netutil"
 )
@@ -81,4 +82,21 @@ func splice(a net.Conn, fromA io.Reader, b net.Conn) {
 	<-done
 	a.Close()
 	b.Close()
+}
+
+// await returns once a TCP address takes connections, or ctx is done.
+func await(ctx context.Context, address string) error {
+	// The C library's resolver would load the box's own libraries into its init.
+	dialer := net.Dialer{Timeout: time.Second, Resolver: &net.Resolver{PreferGo: true}}
+	for {
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		if err == nil {
+			return conn.Close()
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
 }

@@ -1,22 +1,21 @@
 package sandbox
 
 import (
-	"bytes"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"os/signal"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
-	"github.com/interpose/interpose/internal/proc"
+	"github.com/interpose/interpose/internal/workspace"
 )
 
 // Any program that imports this package becomes a box's init when it is started
@@ -32,16 +31,50 @@ func init() {
 	syscall.Exit(0)
 }
 
+// boxInit is the first process of a box.
+type boxInit struct {
+	setup
+	// proxy is the URL of the proxy for allowed hosts.
+	proxy string
+	// firstHosts is what /etc/hosts had before any command ran.
+	firstHosts []string
+	// owner is whom the setup's Owner names.
+	owner    workspace.Owner
+	children *children
+}
+
 // serveInit obeys the host until the control socket closes. Its exit then ends
 // the box, which is how a box dies with a host that was killed.
 func serveInit() error {
+	if err := protectInit(); err != nil {
+		return err
+	}
+	conn, err := net.Dial("unix", socketDir+"/"+controlSocket)
+	if err != nil {
+		return err
+	}
+	control, err := yamux.Server(conn, multiplexing())
+	if err != nil {
+		return err
+	}
+	b := &boxInit{children: adoptChildren()}
+	for first := true; ; first = false {
+		conn, err := control.Accept()
+		if err != nil { // the host has hung up
+			return b.handBack()
+		}
+		if first { // the setup, which every later order reads
+			b.serve(newStream(conn))
+		} else {
+			go b.serve(newStream(conn))
+		}
+	}
+}
+
+func protectInit() error {
 	// This is what makes killAll safe, and what keeps commands from killing the init.
 	if os.Getpid() != 1 {
 		return errors.New("not process 1 of its own PID namespace")
-	}
-	// Commands have the same user, and must not read or trace this process.
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return err
 	}
 	signal.Notify(make(chan os.Signal, 1)) // drops them all, and unlike Ignore is not inherited
 	// Container engines copy in the host's proxy settings, passwords and all.
@@ -50,34 +83,68 @@ func serveInit() error {
 			os.Unsetenv(name)
 		}
 	}
+	// Commands may have the same user, and must not read or trace this process.
+	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+}
 
-	control, err := net.Dial("unix", socketDir+"/"+controlSocket)
+// serve carries out the order of one stream.
+func (b *boxInit) serve(s stream) {
+	defer s.Close()
+	var o order
+	if s.receive(&o) != nil {
+		return
+	}
+	var a answer
+	var err error
+	switch {
+	case o.Setup != nil:
+		a.Server, err = b.setUp(*o.Setup)
+	case o.Run != nil:
+		a.Result, err = b.run(untilTakenBack(s), *o.Run)
+	case o.Kill:
+		b.children.killAll()
+	case o.Put != nil:
+		err = b.put(*o.Put, s.archive())
+	case o.Get != nil:
+		if s.sendArchive(func(w io.Writer) error { return workspace.Pack(w, o.Get.real()) }) != nil {
+			return // the host finds the archive cut short
+		}
+	case o.Await != "":
+		err = await(untilTakenBack(s), o.Await)
+	case o.Join.IsValid():
+		err = join(s, o.Join)
+	}
 	if err != nil {
-		return err
+		a.Error = err.Error()
 	}
-	var h hello
-	if h.Server, err = forward(serverSocket); err != nil {
-		return err
-	}
-	if h.Proxy, err = forward(proxySocket); err != nil {
-		return err
-	}
-	orders, answers := json.NewDecoder(control), json.NewEncoder(control)
-	if err := answers.Encode(h); err != nil {
-		return err
-	}
-	for {
-		var o order
-		if orders.Decode(&o) != nil {
-			return nil //nolint:nilerr // the host has hung up
+	_ = s.send(a) // nobody may be listening
+}
+
+// untilTakenBack returns a context that ends when the host closes its half of the stream.
+func untilTakenBack(s stream) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, s.in)
+	}()
+	return ctx
+}
+
+// setUp returns the URL of the rollout's server.
+func (b *boxInit) setUp(s setup) (string, error) {
+	b.setup, b.firstHosts = s, readHosts()
+	_, _ = fmt.Sscanf(s.Owner, "%d:%d", &b.owner.UID, &b.owner.GID) // it is empty if there is nothing to hand back
+	if s.Ordinary {
+		if err := b.makeFolders(); err != nil {
+			return "", err
 		}
-		if o.Command == nil {
-			killAll()
-			continue
-		}
-		wait := start(o)
-		go func() { _ = json.NewEncoder(control).Encode(wait()) }()
 	}
+	var err error
+	b.proxy, err = forward(proxySocket)
+	if err != nil {
+		return "", err
+	}
+	return forward(serverSocket)
 }
 
 // forward joins a new loopback port to one of the host's sockets, and returns its URL.
@@ -103,54 +170,27 @@ func forward(socket string) (string, error) {
 	return "http://" + listener.Addr().String(), nil
 }
 
-// start starts a command. The function that it returns waits for the command,
-// and then until the init is the only process left.
-func start(o order) (wait func() answer) {
-	failed := func(err error) func() answer {
-		return func() answer { return answer{StartError: StartError(err.Error())} }
-	}
-	printed, out, err := os.Pipe()
-	if err != nil {
-		return failed(err)
-	}
-	defer out.Close()
-	cmd := exec.Command(o.Command.Args[0], o.Command.Args[1:]...)
-	cmd.Dir, cmd.Env = o.Dir, append(os.Environ(), o.Command.Env...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(o.Command.Stdin), out, out
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
-		printed.Close()
-		return failed(err)
-	}
-	output, copied := proc.NewOutput(outputLimit), make(chan struct{})
-	go func() {
-		_, _ = io.Copy(output, printed)
-		printed.Close()
-		close(copied)
-	}()
-	return func() answer {
-		code := reapAll(cmd.Process.Pid)
-		_ = cmd.Wait() // finds it reaped, and frees its pipe
-		<-copied
-		return answer{Result: Result{code, output.String()}}
-	}
-}
-
-// reapAll reaps every process, kills the others once command has exited, and
-// returns its exit code.
-func reapAll(command int) (code int) {
-	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
-		if errors.Is(err, syscall.ECHILD) {
-			return code
+func (b *boxInit) put(to Upload, archive io.Reader) error {
+	defer io.Copy(io.Discard, archive) //nolint:errcheck // the host listens only once it has sent all
+	how := workspace.Unpacking{Replace: to.Replace}
+	if to.Owned {
+		user, err := b.findUser(to.User)
+		if err != nil {
+			return err
 		}
-		if pid == command {
-			code = proc.ExitCode(status)
-			killAll()
+		if user != nil {
+			how.Owner = &workspace.Owner{UID: user.Uid, GID: user.Gid}
 		}
 	}
+	return workspace.Unpack(archive, to.real(), how)
 }
 
-// killAll kills every other process of the namespace in one step, which no fork outruns.
-func killAll() { _ = syscall.Kill(-1, syscall.SIGKILL) }
+// handBack ends all commands, and gives what they wrote on the host to the host's user.
+func (b *boxInit) handBack() error {
+	b.children.killAll()
+	var errs []error
+	for _, dir := range b.HandBack {
+		errs = append(errs, workspace.Chown(dir, b.owner))
+	}
+	return errors.Join(errs...)
+}

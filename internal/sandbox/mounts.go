@@ -20,6 +20,11 @@ const (
 	initPath    = ownDir + "/init"
 	programPath = ownDir + "/interpose"
 	socketDir   = ownDir + "/sockets"
+	// secludedDir holds the secluded folders, each under its own path. Only the init sees it.
+	secludedDir = ownDir + "/secluded"
+	// hostDir is where an ordinary container has the agent's mounts once more. Their own
+	// paths may lead through a folder, such as /root, that the image's user cannot enter.
+	hostDir = ownDir + "/host"
 )
 
 // mount puts the host's file or folder at a path inside. One with no source is
@@ -30,7 +35,7 @@ type mount struct {
 }
 
 // mounts lists what a box sees of the host, each folder before what lies in it.
-func mounts(spec Spec, self string) []mount {
+func mounts(spec plan, self string) []mount {
 	var list []mount
 	hidden := workspace.Locate(spec.Hidden)
 	shown := slices.Clone(spec.Mounts)
@@ -47,26 +52,40 @@ func mounts(spec Spec, self string) []mount {
 	}
 	list = append(list, masks(list, hidden)...)
 
+	if spec.Ordinary {
+		list = append(list, relocated(list, spec.AgentMounts)...)
+	}
+
 	list = append(list,
 		mount{source: self, target: initPath},
 		mount{source: filepath.Join(spec.Dir, "sockets"), target: socketDir},
-		mount{source: Home(spec.Dir), target: homeDir, writable: true},
-		mount{source: filepath.Join(spec.Dir, "tmp"), target: "/tmp", writable: true},
-		mount{source: spec.Workspace, target: spec.Workdir, writable: true},
 	)
 	if spec.Program != "" {
 		list = append(list, mount{source: spec.Program, target: programPath})
 	}
-	for target, source := range spec.Shared {
-		list = append(list, mount{source: source, target: target, writable: true})
-	}
-	for target, source := range spec.ReadOnly {
-		list = append(list, mount{source: source, target: target})
+	for _, volume := range spec.Volumes {
+		target := Place{Path: volume.Target, Secluded: volume.Secluded}.real()
+		list = append(list, mount{source: volume.Source, target: target, writable: !volume.ReadOnly})
 	}
 	// Of two mounts on one path the later wins: a mask, or a folder of the box.
 	slices.Reverse(list)
 	slices.SortStableFunc(list, func(a, b mount) int { return cmp.Compare(a.target, b.target) })
 	return slices.CompactFunc(list, func(a, b mount) bool { return a.target == b.target })
+}
+
+// relocated returns the mounts that show these paths below hostDir, with the masks that list has in them.
+func relocated(list []mount, paths []string) []mount {
+	var copies []mount
+	for _, path := range paths {
+		source, _ := filepath.EvalSymlinks(path)
+		copies = append(copies, mount{source: source, target: hostDir + path})
+		for _, m := range list {
+			if _, inside := below(path, m.target); inside {
+				copies = append(copies, mount{source: m.source, target: hostDir + m.target})
+			}
+		}
+	}
+	return copies
 }
 
 // covered reports whether a mount in list already shows source at target.

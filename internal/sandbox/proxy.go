@@ -21,6 +21,14 @@ type allowList []allowed
 // allowed is a host's name or address, "*.domain" or "*". No port means 80 and 443.
 type allowed struct{ host, port string }
 
+func (a allowed) matches(host string) bool {
+	suffix, wild := strings.CutPrefix(a.host, "*")
+	if wild {
+		return strings.HasSuffix(host, suffix)
+	}
+	return host == a.host
+}
+
 var hostPattern = regexp.MustCompile(`^(\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)$`)
 
 func parseAllowList(entries []string) (allowList, error) {
@@ -48,12 +56,11 @@ func (l allowList) dial(ctx context.Context, network, address string) (net.Conn,
 	var named, matched bool
 	for _, a := range l {
 		if a.port == port && port != "" || a.port == "" && (port == "80" || port == "443") {
-			suffix, wild := strings.CutPrefix(a.host, "*")
-			named = named || !wild && host == a.host
-			matched = matched || wild && strings.HasSuffix(host, suffix)
+			named = named || host == a.host
+			matched = matched || a.matches(host)
 		}
 	}
-	if !named && !matched {
+	if !matched {
 		return nil, errNotAllowed
 	}
 	dialer := net.Dialer{Timeout: 30 * time.Second}
@@ -98,6 +105,17 @@ func (l allowList) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer context.AfterFunc(r.Context(), func() { local.Close(); remote.Close() })()
 	fmt.Fprint(local, "HTTP/1.1 200 OK\r\n\r\n")
 	splice(local, buffered, remote)
+}
+
+// within returns the proxy for those of the list's hosts that reach permits too. reach may be nil.
+func (l allowList) within(reach func(host string) bool) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if reach != nil && !reach(strings.ToLower(r.URL.Hostname())) {
+			refuse(w, r, errNotAllowed)
+			return
+		}
+		l.ServeHTTP(w, r)
+	})
 }
 
 func refuse(w http.ResponseWriter, r *http.Request, err error) {

@@ -133,11 +133,13 @@ func (t *Task) addTurn(raw rawjson.Value, pictures *pictures) error {
 	return err
 }
 
+var errEmpty = errors.New("is empty")
+
 // readTurn reads what a user says.
 func readTurn(raw rawjson.Value, pictures *pictures) (trace.Content, error) {
 	content, err := readContent(raw, pictures)
 	if err == nil && content.IsText() && strings.TrimSpace(content.Text()) == "" {
-		return nil, errors.New("is empty")
+		return trace.Text(""), errEmpty
 	}
 	return content, err
 }

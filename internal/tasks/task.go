@@ -36,6 +36,10 @@ type Task struct {
 	Turns        []trace.Content
 	Files        map[string]string
 	Setup, Check string
+	// Solution is shell text that solves the task, for "interpose validate".
+	Solution string
+	// KeepProcesses lets what the setup and the agent start live through the task's own check or tests.
+	KeepProcesses bool
 
 	AgentTimeout, CheckTimeout time.Duration
 	Workdir                    string
@@ -83,6 +87,8 @@ func Parse(data []byte) (*Task, error) {
 		{"files", t.readFiles},
 		{"setup", text(&t.Setup)},
 		{"check", text(&t.Check)},
+		{"solution", t.readSolution},
+		{"keep_processes", t.readKeepProcesses},
 		{"agent_timeout", duration(&t.AgentTimeout)},
 		{"check_timeout", duration(&t.CheckTimeout)},
 		{"workdir", t.readWorkdir},
@@ -96,7 +102,11 @@ func Parse(data []byte) (*Task, error) {
 		if value.IsNull() { // tables have no absent cells, only null ones
 			continue
 		}
-		if err := f.read(json.RawMessage(value)); err != nil {
+		err := f.read(json.RawMessage(value))
+		if errors.Is(err, errEmpty) && !fields.Get("harbor").IsNull() {
+			continue // Harbor runs a task with no instruction yet, and "harbor init" writes one
+		}
+		if err != nil {
 			return nil, &fieldError{f.name, err}
 		}
 	}
@@ -195,6 +205,25 @@ func (t *Task) readWorkdir(raw json.RawMessage) error {
 	return nil
 }
 
+// readSolution passes over what is not a string: many data sets have a column of this name.
+func (t *Task) readSolution(raw json.RawMessage) error {
+	_ = json.Unmarshal(raw, &t.Solution)
+	return nil
+}
+
+func (t *Task) readKeepProcesses(raw json.RawMessage) error {
+	var written string // as a table's cell has it
+	if json.Unmarshal(raw, &written) != nil {
+		written = string(raw)
+	}
+	keep, err := strconv.ParseBool(written)
+	if err != nil {
+		return errors.New("must be true or false")
+	}
+	t.KeepProcesses = keep
+	return nil
+}
+
 // readImage passes over what is not a string: many data sets keep a picture under this name.
 func (t *Task) readImage(raw json.RawMessage) error {
 	_ = json.Unmarshal(raw, &t.Image)
@@ -206,12 +235,19 @@ var sizePattern = regexp.MustCompile(`^(?i)([0-9.]+) ?([kmgt])i?b?$`)
 func (t *Task) readMemory(raw json.RawMessage) error {
 	var written string
 	_ = json.Unmarshal(raw, &written)
-	if m := sizePattern.FindStringSubmatch(written); m != nil {
-		n, _ := strconv.ParseFloat(m[1], 64)
-		t.MemoryBytes = int64(n * float64(int64(1)<<(10*strings.Index(" kmgt", strings.ToLower(m[2])))))
-	}
+	t.MemoryBytes = parseSize(written)
 	if t.MemoryBytes <= 0 {
 		return errors.New(`must be a size with its unit, such as "512M" or "2G"`)
 	}
 	return nil
+}
+
+// parseSize returns 0 for what is no size.
+func parseSize(written string) int64 {
+	m := sizePattern.FindStringSubmatch(written)
+	if m == nil {
+		return 0
+	}
+	n, _ := strconv.ParseFloat(m[1], 64)
+	return int64(n * float64(int64(1)<<(10*strings.Index(" kmgt", strings.ToLower(m[2])))))
 }

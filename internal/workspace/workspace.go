@@ -13,7 +13,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"syscall"
 )
 
 // walk visits the folders, files and links below dir, but for the hidden ones.
@@ -166,21 +165,6 @@ func makeDir(root *os.Root, name string) error {
 	return root.Mkdir(name, 0o755)
 }
 
-// Read returns the file name in dir, if it is a plain file of at most limit bytes.
-func Read(dir, name string, limit int64) ([]byte, error) {
-	f, err := os.OpenFile(filepath.Join(dir, name), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	if err == nil {
-		defer f.Close()
-		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Size() <= limit {
-			return io.ReadAll(io.LimitReader(f, limit))
-		}
-	}
-	return nil, fmt.Errorf("%s is not a plain, readable file of at most %d bytes", name, limit)
-}
-
 // Defuse makes dir safe for a program that opens its files by name. It removes
 // special files and the links that lead out of dir, and makes the rest readable.
 // The policy knew dir as alias, so a link into alias is bent to match.
@@ -238,9 +222,11 @@ func Remove(dir string) error {
 	return remove(parent, filepath.Base(dir))
 }
 
-// Empty removes all that is in dir.
-func Empty(dir string) error {
-	_ = os.Chmod(dir, 0o700) // if this matters, the next step says so
+// empty removes all that is in dir, if that is a folder and no link to one.
+func empty(dir string) error {
+	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
+		return err
+	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err

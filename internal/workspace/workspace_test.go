@@ -48,17 +48,12 @@ func TestNothingFollowsALinkOrBlocksOnAFIFO(t *testing.T) {
 	sh(t, outside, "echo 1 > file")
 	trap := "ln -s " + outside + " folder; ln -s " + outside + "/file file; mkfifo pipe; mkdir -p locked/in; chmod 0 locked/in locked"
 	sh(t, dir, trap)
-	for _, name := range []string{"file", "pipe", "locked"} {
-		if text, err := Read(dir, name, 100); err == nil {
-			t.Errorf("read %q from %s", text, name)
-		}
-	}
 	for _, name := range []string{"folder/file", "file", "pipe", "locked/in"} {
 		if err := Write(dir, name, []byte("2"), 0o600); err != nil {
 			t.Error(err)
 		}
 	}
-	if err := Empty(dir); err != nil {
+	if err := empty(dir); err != nil {
 		t.Error(err)
 	}
 	sh(t, dir, trap)

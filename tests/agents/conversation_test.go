@@ -5,6 +5,7 @@ package agents
 import (
 	"bytes"
 	"encoding/base64"
+	"fmt"
 	"image"
 	"image/png"
 	"net/http"
@@ -198,11 +199,25 @@ func TestNativeRelay(t *testing.T) {
 	})
 }
 
-// mcpServers returns a server on standard streams, and the same one behind a URL.
+// mcpServers returns a server on standard streams, and the same one behind each kind of URL.
 func (p *play) mcpServers() map[string]harnesses.MCPServer {
 	script, err := filepath.Abs("mcp_server.py")
 	p.must(err)
+	events := make(chan []byte)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/sse" && r.Header.Get("X-Token") == "token" {
+			w.Header().Set("Content-Type", "text/event-stream")
+			fmt.Fprint(w, "event: endpoint\ndata: /messages\n\n")
+			for {
+				w.(http.Flusher).Flush()
+				select {
+				case reply := <-events:
+					fmt.Fprintf(w, "event: message\ndata: %s\n", reply)
+				case <-r.Context().Done():
+					return
+				}
+			}
+		}
 		if r.Method != http.MethodPost || r.Header.Get("X-Token") != "token" {
 			w.WriteHeader(http.StatusMethodNotAllowed)
 			return
@@ -210,6 +225,10 @@ func (p *play) mcpServers() map[string]harnesses.MCPServer {
 		cmd := exec.Command("python3", script)
 		cmd.Env, cmd.Stdin = []string{"MARKS=" + p.marks}, r.Body
 		reply, _ := cmd.Output()
+		if r.URL.Path == "/messages" && len(reply) > 0 {
+			events <- reply
+			reply = nil
+		}
 		w.Header().Set("Content-Type", "application/json")
 		if len(reply) == 0 {
 			w.WriteHeader(http.StatusAccepted)
@@ -220,6 +239,7 @@ func (p *play) mcpServers() map[string]harnesses.MCPServer {
 	return map[string]harnesses.MCPServer{
 		"near": {Command: "python3", Args: []string{script}, Env: map[string]string{"MARKS": p.marks}},
 		"far":  {URL: server.URL, Headers: map[string]string{"X-Token": "token"}},
+		"old":  {Type: "sse", URL: server.URL + "/sse", Headers: map[string]string{"X-Token": "token"}},
 	}
 }
 
@@ -235,12 +255,30 @@ func TestMCPServersArgumentsAndEnvironment(t *testing.T) {
 		}
 		p.task["user_turns"] = []string{"Go on."} // They hold after a resume too.
 		mark := func(server, name string) step { return call("mcp__"+server+"__mark", map[string]any{"name": name}) }
-		p.run(answering, mark("near", "blocked"), mark("near", "near"), step{Say: "So far."}, mark("far", "far"), shell("echo $FLAVOUR"))
+		p.run(answering, mark("near", "blocked"), mark("near", "near"), step{Say: "So far."}, mark("far", "far"), mark("old", "old"), shell("echo $FLAVOUR"))
 		p.wantOneBranch()
-		p.wantMarks("near", "far")
-		p.wantResults(synthetic, "marked", "marked", "plum")
+		p.wantMarks("near", "far", "old")
+		p.wantResults(synthetic, "marked", "marked", "marked", "plum")
 		if !bytes.Contains(p.requests[0].Body, []byte("Mind the gap.")) {
 			p.Error("the extra arguments had no effect")
+		}
+	})
+}
+
+func TestSkillsAreOfferedAndCanBeRead(t *testing.T) {
+	each(t, products, hookOnly, func(p *play) {
+		p.task["files"] = map[string]string{"skills/greet/SKILL.md": "---\nname: greet\ndescription: How they say hello here.\n---\nSay ahoy.\n"}
+		p.task["user_turns"] = []string{"Go on."} // They hold after a resume too.
+		p.editRollout = func(r *harnesses.Rollout) { r.Skills = "skills" }
+		use := map[string]step{
+			"claude": call("Skill", map[string]any{"skill": "greet"}),
+			"codex":  shell(`cat "$CODEX_HOME/skills/greet/SKILL.md"`),
+		}[p.agent]
+		p.run(answering, step{Say: "So far."}, use)
+		p.wantOneBranch()
+		first, last := p.requests[0].Body, p.requests[len(p.requests)-1].Body
+		if !bytes.Contains(first, []byte("greet: ")) || !bytes.Contains(last, []byte("Say ahoy.")) {
+			p.Error("the model was not offered the skill, or could not read it")
 		}
 	})
 }
