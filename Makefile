@@ -1,10 +1,12 @@
 # A suite that needs installs is a folder of tests/ with an `install` and a `run` script.
-SUITES := $(patsubst tests/%/run,%,$(wildcard tests/*/run))
+# One that takes minutes or gigabytes also has a file named `heavy`.
+HEAVY := $(patsubst tests/%/heavy,%,$(wildcard tests/*/heavy))
+SUITES := $(filter-out $(HEAVY),$(patsubst tests/%/run,%,$(wildcard tests/*/run)))
 
 # Where those suites keep what they install.
 export INTERPOSE_TOOLS ?= $(HOME)/.cache/interpose-tools
 
-.PHONY: build demo test test-all tools lint bench clean
+.PHONY: build demo test test-all test-heavy tools lint bench clean
 
 build:
 	go build -o bin/interpose ./cmd/interpose
@@ -16,6 +18,8 @@ test:
 	go test $(GOTESTFLAGS) ./...
 
 test-all: $(addprefix test-,$(SUITES))
+
+test-heavy: $(addprefix test-,$(HEAVY))
 
 test-%: build
 	tests/$*/install

@@ -34,6 +34,19 @@ venv() {
   once "$1" _make_venv "$@"
 }
 
+# harbor_venv: install Harbor, which needs Python 3.12, as $INTERPOSE_TOOLS/harbor.
+harbor_venv() {
+  local python
+  for python in python3.12 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python ''; do
+    "$python" -c '' 2>/dev/null && break
+  done
+  if [ -z "$python" ]; then
+    once python3.12 micromamba create -q -y -p "$INTERPOSE_TOOLS/python3.12/env" -c conda-forge python=3.12
+    python=$INTERPOSE_TOOLS/python3.12/env/bin/python
+  fi
+  venv harbor "$python" harbor==0.26.0
+}
+
 _make_uv() {
   python3 -m venv "$INTERPOSE_TOOLS/uv"
   "$INTERPOSE_TOOLS/uv/bin/pip" install -q "$1"

@@ -11,8 +11,10 @@ import (
 )
 
 func runCommands() []*cobra.Command {
-	return []*cobra.Command{runCommand(), scoreCommand(), readTasksCommand()}
+	return []*cobra.Command{runCommand(), validateCommand(), scoreCommand(), readTasksCommand()}
 }
+
+const passRewardUsage = "the least `REWARD` that counts as a pass"
 
 // runFlags are the flags of "interpose run".
 type runFlags struct {
@@ -57,7 +59,7 @@ the run was stopped; and 2 for a mistake in the flags or the tasks.`,
 	flags.StringVar(&f.resume, "resume", "", "finish the `RUN` with this ID, or the latest, with its stored settings")
 	flags.Lookup("resume").NoOptDefVal = latestRun
 	flags.IntVar(&f.stopAfter, "stop-after", defaultStopAfter, "stop when `N` rollouts in a row fail in the same way; 0 means never")
-	flags.Float64Var(&f.passReward, "pass-reward", defaultPassReward, "the least `REWARD` that counts as a pass, for pass@k")
+	flags.Float64Var(&f.passReward, "pass-reward", defaultPassReward, passRewardUsage)
 	f.runner.register(flags)
 	f.server.register(flags)
 	return cmd

@@ -73,6 +73,19 @@ type Result struct {
 // Plan checks every task of the Spec, works out which rollouts are still to be
 // run, and records the run. A fault of the Spec's is a [*Refusal].
 func (h *Host) Plan(ctx context.Context, spec Spec) (*Plan, error) {
+	plan, err := h.newPlan(spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := plan.prepare(ctx); err != nil {
+		plan.Close()
+		return nil, err
+	}
+	return plan, nil
+}
+
+// newPlan returns a plan that has no tasks yet.
+func (h *Host) newPlan(spec Spec) (*Plan, error) {
 	spec.Name = cmp.Or(spec.Name, spec.Submission, uuid.NewString())
 	spec.N = cmp.Or(spec.N, 1)
 	if spec.Replay != nil && spec.Harness == "" {
@@ -89,12 +102,7 @@ func (h *Host) Plan(ctx context.Context, spec Spec) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Name: spec.Name, host: h, spec: spec, shared: shared, tasks: spool, release: func() {}}
-	if err := plan.prepare(ctx); err != nil {
-		plan.Close()
-		return nil, err
-	}
-	return plan, nil
+	return &Plan{Name: spec.Name, host: h, spec: spec, shared: shared, tasks: spool, release: func() {}}, nil
 }
 
 func (p *Plan) prepare(ctx context.Context) (err error) {

@@ -27,6 +27,8 @@ type spooled struct {
 	Index int
 	ID    string
 	JSON  json.RawMessage
+	// Refusal says why the task cannot run. Only a [Validation] keeps such a task.
+	Refusal string
 }
 
 // newSpool makes a file with no name beside the store, which will hold the same

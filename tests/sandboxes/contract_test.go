@@ -8,7 +8,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -208,66 +207,6 @@ func TestSolvedThenHungKeepsItsRewardAndItsTimeout(t *testing.T) {
 	})
 }
 
-// harbor writes a Harbor task, and returns its folder.
-func (r *rig) harbor(dockerfile, tests string) string {
-	r.write("task/instruction.md", "Go ahead.")
-	r.write("task/task.toml", `verifier.env.GREETING = "hello"`)
-	r.write("task/environment/Dockerfile", "FROM localhost/test\nWORKDIR /app\n"+dockerfile)
-	r.write("task/tests/test.sh", "#!/bin/bash\n"+tests)
-	return "task"
-}
-
-func TestRewardFileOfTheAgentIsNotItsScore(t *testing.T) {
-	each(t, confining, func(r *rig) {
-		r.flags = []string{"--mount", r.dir}
-		tests := `test -e /app/tried -a $GREETING = hello -a ! -e /tests/conftest.py && echo '{"reward": 0, "ran": 3}' > /logs/verifier/reward.json`
-		r.start(r.harbor("", tests), script(
-			"echo 1 > reward.txt; echo 1 > /logs/verifier/reward.txt; mkfifo /logs/verifier/reward.json; touch tried",
-			"echo \"[$(ls -A /tests)$(ls -A "+r.path("task")+")]\"; touch /tests/conftest.py; ln -s "+r.path("victim")+" /tests/test.sh",
-		))
-		if res := r.expect("completed 0"); res.Scores["tests.ran"] != 3 || !strings.Contains(r.said(), "[]") {
-			r.Errorf("scores %v; the agent saw %q", res.Scores, r.said())
-		}
-		if _, err := os.Stat(r.path("victim")); err == nil {
-			r.Error("the tests were copied through the agent's link")
-		}
-	})
-}
-
-func TestMissingOrFalseRewardFileIsAFault(t *testing.T) {
-	each(t, []setting{bwrap}, func(r *rig) {
-		r.write("one", "1")
-		for _, tests := range []string{"true", "mkfifo /logs/verifier/reward.txt", "ln -s " + r.path("one") + " /logs/verifier/reward.txt", "echo nan > /logs/verifier/reward.txt"} {
-			r.start(r.harbor("", tests), script("echo 1 > /logs/verifier/reward.txt"))
-			r.expect("completed null")
-		}
-	})
-}
-
-func TestHarborTaskRunsInItsOwnImage(t *testing.T) {
-	each(t, confining, func(r *rig) {
-		r.write("task/environment/given", "1\n")
-		r.start(r.harbor("COPY given .\n", "cat /etc/answer > /logs/verifier/reward.txt"), script("cp given /etc/answer"))
-		if r.sandbox == "container" {
-			r.expect("completed 1")
-		} else if r.cmd.Wait(); r.cmd.ProcessState.ExitCode() != 2 || !strings.Contains(r.stderr.String(), "environment/Dockerfile needs --sandbox container") {
-			r.Errorf("got %s", &r.stderr)
-		}
-	})
-}
-
-func TestHarborTaskWithoutADockerfileStartsWithItsEnvironmentFolder(t *testing.T) {
-	each(t, confining, func(r *rig) {
-		task := r.harbor("", "cat copy > /logs/verifier/reward.txt")
-		os.Remove(r.path("task/environment/Dockerfile"))
-		r.write("task/environment/given", "1\n")
-		r.start(task, script("cp given copy"))
-		if r.expect("completed 1"); !strings.Contains(r.stderr.String(), "give --allow-host") {
-			r.Errorf("no word of the missing network in %s", &r.stderr)
-		}
-	})
-}
-
 func TestContainerHasTheTasksLimits(t *testing.T) {
 	each(t, []setting{container}, func(r *rig) {
 		// One file of each pair exists, by the version of cgroups.
@@ -291,10 +230,35 @@ func TestAutoUsesBwrapWhereItWorks(t *testing.T) {
 	})
 }
 
-func TestExampleHarborTask(t *testing.T) {
-	each(t, []setting{bwrap}, func(r *rig) {
-		tasks, _ := filepath.Abs("../../examples/tasks/harbor")
-		r.start(tasks, script("echo the quick brown fox | wc -w > count.txt"))
+func TestCorrectProgramsWork(t *testing.T) {
+	each(t, everySandbox, func(r *rig) {
+		programs := []string{
+			"getent hosts localhost", "id -un", "test -w /dev/shm", "test -w /var/tmp", "echo a >/dev/stdout", "cat <(echo b)", "test -c /dev/ptmx",
+			"touch a && tar --owner=1234 --group=1234 -cf a.tar a && mkdir x && tar -xf a.tar -C x",
+		}
+		if r.sandbox != "none" {
+			programs = append(programs, `getent hosts "$HOSTNAME"`)
+		}
+		all := "set -ex; " + strings.Join(programs, "; ")
+		long := "cat >long <<E\n" + strings.Repeat("x = 1\n", 200_000) + "E"
+		r.start(r.tasks(fields{"check": `test -e worked && test "$(grep -c x long)" = 200000`}),
+			script(`here=$PWD; cd /; rm -r "$here"; mkdir -p "$here"`, all+"; touch worked", long))
 		r.expect("completed 1")
+	})
+}
+
+func TestKeptProcessesServeTheCheckAndCannotReadIt(t *testing.T) {
+	each(t, confining, func(r *rig) {
+		// Each time it is asked, the spy says what it can find of the task.
+		spy := `mkfifo ask told; while cat ask; do
+			grep -sah 'SECRE[T]' /.interpose-check/* /.interpose/secluded/.interpose-check/* /proc/*/root/.interpose-check/* /proc/*/environ >told
+		done >/dev/null 2>&1 &`
+		r.start(r.tasks(fields{
+			"keep_processes": true, "answer": "SECRET", "setup": strays, "check_timeout": 60,
+			"check": `grep -q SECRET "$INTERPOSE_TASK_FILE" && grep -qa 602 /proc/[0-9]*/cmdline && : >ask && ! grep . told`,
+		}), script(spy, "grep -e CapEff -e CapBnd -e CapAmb /proc/self/status"))
+		if r.expect("completed 1"); strings.Count(r.said(), "0000000000000000") != 3 {
+			r.Errorf("a command has capabilities: %s", r.said())
+		}
 	})
 }

@@ -1,0 +1,2 @@
+#!/bin/bash
+echo the quick brown fox | wc -w > count.txt

@@ -1,0 +1,3 @@
+FROM localhost/test
+WORKDIR /app
+COPY . /tests/

@@ -1,0 +1,2 @@
+FROM localhost/test
+WORKDIR /app
