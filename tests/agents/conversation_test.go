@@ -5,6 +5,7 @@ package agents
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"image"
 	"image/png"
@@ -132,6 +133,33 @@ func TestEndingsByTheModel(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAStrictServerTakesTheConversationAfterABrokenCall(t *testing.T) {
+	each(t, all, defaultOnly, func(p *play) {
+		tool := map[string]string{"bash": "bash", "claude": "Bash", "codex": "exec_command"}[p.agent]
+		steps := []step{{Calls: []scripted.Call{{Name: tool, Arguments: `{"command": "echo "hi""}`}}}, shell(p.touch("ran")), {Say: "Done."}}
+		var taken atomic.Int32
+		p.model.Next = func(r scripted.Request) step {
+			usersTurn := true
+			for _, m := range r.Messages {
+				switch {
+				case len(m.ToolCalls) > 0 && !json.Valid([]byte(m.ToolCalls[0].Arguments)):
+					return step{Status: 400, Say: "bad JSON"}
+				case m.Role == trace.System, m.Role == trace.Tool, len(m.ToolCalls) > 0:
+				case usersTurn != (m.Role == trace.User):
+					return step{Status: 400, Say: "roles must alternate"}
+				default:
+					usersTurn = !usersTurn
+				}
+			}
+			return steps[min(taken.Add(1)-1, 2)]
+		}
+		p.run(answering)
+		p.wantEnding(trace.Completed, "")
+		p.wantMarks("ran")
+		p.wantOneBranch()
+	})
 }
 
 func TestAnEmptyReplyDoesNotFork(t *testing.T) {

@@ -38,13 +38,26 @@ func (p *play) wantExact() {
 	for _, r := range p.requests {
 		sent[gist(r.Messages)] = true
 	}
-	for _, n := range p.trace.Nodes {
-		if !n.Sampled {
+	changes := map[[2]int][]trace.Message{}
+	for _, call := range p.trace.ModelCalls {
+		for _, change := range call.Changes {
+			if change.Messages != nil {
+				var messages []trace.Message
+				list, _ := json.Marshal(change.Messages)
+				p.must(json.Unmarshal(list, &messages))
+				changes[[2]int{change.At, change.Count}] = messages
+			}
+		}
+		if call.Node == nil {
 			continue
 		}
+		n := p.trace.Nodes[*call.Node]
 		var path []trace.Message
 		for _, above := range p.trace.Path(*n.Parent) {
 			path = append(path, above.Message)
+		}
+		for _, change := range slices.Backward(call.Changes) {
+			path = slices.Replace(path, change.At, change.At+change.Count, changes[[2]int{change.At, change.Count}]...)
 		}
 		if !sent[gist(path)] {
 			p.Errorf("the model was never sent the path to node %d", n.ID)

@@ -85,7 +85,7 @@ def test_task_file_is_hidden_and_a_run_is_stopped_resumed_and_forked(settings, t
     tasks = repo / "tasks.jsonl"
     setups = ["true", *[f"test -e {mended}"] * 4]
     tasks.write_text("\n".join(json.dumps({"q": "a", "setup": s, "check": "test ! -e tasks.jsonl"}) for s in setups))
-    options = {"n": 2, "prompt_field": "q", "sampling": {"temperature": 0.25}}
+    options = {"n": 2, "prompt_field": "q", "sampling": {"temperature": 0.25, "seed": 7}}
     with Cluster(concurrency=1, workspace=repo, **settings) as cluster:
         first = []
         with pytest.raises(ServerError, match="in a row failed in the same way: sandbox"):
@@ -94,6 +94,8 @@ def test_task_file_is_hidden_and_a_run_is_stopped_resumed_and_forked(settings, t
         episodes = list(cluster.run(tasks, resume="eval", **options))
         assert Counter((e.index, e.reward) for e in episodes) == {(i, 1): 2 for i in range(5)}
         assert len({(e.index, e.group) for e in episodes}) == len({e.group for e in episodes}) == 5
+        stored = {t["id"]: t for db in cluster.stores.values() for t in traces(db)}
+        assert len({stored[e.id]["model_calls"][0]["sampling"]["seed"] for e in episodes}) == 10
         assert {e.id for e in first if e.reward} <= {e.id for e in episodes}
         assert {e.id for e in cluster.run(tasks, resume="eval", **options)} == {e.id for e in episodes}
         with pytest.raises(ServerError, match="no node has run"):
