@@ -72,6 +72,8 @@ type Options struct {
 	trace.Header
 	// Workspace is passed on as [Rollout.Workspace].
 	Workspace string
+	// Workdir and Home are passed on as [Rollout.Workdir] and [Rollout.Home].
+	Workdir, Home string
 	// Enforce is [Withhold] if empty.
 	Enforce Enforce
 	// Sampling is imposed on every request, whatever the harness asks for.

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/interpose/interpose/internal/agent"
-	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -17,9 +16,12 @@ type Rollout struct {
 	trace.Header
 	// Workspace is the harness's folder on this machine, if interpose started it.
 	Workspace string
+	// Workdir and Home are the agent's working folder and home as it sees them, where they are known.
+	Workdir, Home string
 	// State is for interceptors to keep what they like until the seal.
 	State sync.Map
 
+	tools   *agent.Tools
 	ctx     context.Context
 	mu      sync.Mutex
 	metrics map[string]float64
@@ -102,30 +104,6 @@ type Response struct {
 	Continued    int
 	FinishReason string
 	Usage        trace.Usage
-}
-
-// Call is a tool call.
-type Call struct {
-	Rollout *Rollout
-	ID      string
-	Name    string
-	// RawArguments is the text of the arguments, which need not be valid JSON.
-	RawArguments string
-}
-
-// Arguments returns the parsed arguments, which are empty if they are not a
-// JSON object. Numbers are of type [json.Number].
-func (c *Call) Arguments() map[string]any { return dialect.Arguments(c.RawArguments) }
-
-// Command returns the shell text of any harness's shell tool, or of a "command"
-// or "cmd" argument. It is empty for other calls.
-func (c *Call) Command() string { return agent.Command(c.Name, c.RawArguments) }
-
-// ReplaceCommand returns the action that runs command in place of
-// [Call.Command]. It fails for a call that has no command.
-func (c *Call) ReplaceCommand(command string) (Action, error) {
-	raw, err := agent.WithCommand(c.Name, c.RawArguments, command)
-	return Arguments{JSON: raw}, err
 }
 
 // Result is what a tool that really ran gave back.

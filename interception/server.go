@@ -184,7 +184,7 @@ func (s *Server) newSession(opts Options) (*Session, error) {
 			imposed: dialect.Imposed{Model: s.cfg.Model.Name, Native: s.cfg.Model.Native, Sampling: opts.Sampling},
 		},
 	}
-	rollout := &Rollout{Header: opts.Header, Workspace: opts.Workspace}
+	rollout := &Rollout{Header: opts.Header, Workspace: opts.Workspace, Workdir: opts.Workdir, Home: opts.Home}
 	rollout.ctx, session.endRollout = context.WithCancel(context.Background())
 	session.ctx, session.cancel = context.WithCancel(context.Background())
 	session.dialogue = newDialogue(session, rollout)

@@ -66,6 +66,9 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 func (s *site) options(opts interception.Options, harness harnesses.Info) interception.Options {
 	opts.ID, opts.Task, opts.TaskID = s.id, s.task.JSON, cmp.Or(opts.TaskID, s.task.ID)
 	opts.Harness, opts.Enforce, opts.Workspace = harness.Name, cmp.Or(opts.Enforce, harness.Enforce), s.workspace
+	if s.box != nil {
+		opts.Workdir, opts.Home = s.box.Inside().Dir, s.box.Inside().Home
+	}
 	if limit := s.task.AgentTimeout; limit > 0 {
 		opts.Timeout = min(cmp.Or(opts.Timeout, limit), limit)
 	}

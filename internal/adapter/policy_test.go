@@ -24,6 +24,9 @@ func TestPolicyMatchesCalls(t *testing.T) {
 		rule(`argument = '^/etc'`):                                {`-Read {"a":[{"b":"\/etc"}]}`, `+Read {"/etc":"x"}`, `-Read /etc is not JSON`},
 		rule("tool = 'Write'\narguments.path = 'test_'"):          {`-Write {"path":"test_a"}`, `+Write {"text":"test_a"}`, `+Read {"path":"test_a"}`},
 		rule(`when = 'has(arguments.n) && arguments.n > 2.5'`):    {`-t {"n":3}`, `+t {"n":2}`, `+t {}`},
+		rule("tool = 'Bash'\ncommand = 'curl'"):                   {`-terminal {"command":"curl"}`, `-tool_call {"name":"monitor","arguments":{"command":"curl"}}`},
+		rule(`writes = '^/tests/'`):                               {`-write {"path":"a/../tests/b"}`, `-apply_patch {"input":"*** Delete File: tests/b"}`, `+Read {"file_path":"/tests/b"}`},
+		rule(`when = 'writes.exists(w, w.text == "x")'`):          {`-Write {"file_path":"a","content":"x"}`, `+Write {"file_path":"x"}`, `+bash {}`},
 		rule(`when = 'tool == task.banned'`):                      {`-t {}`, `+u {}`},
 	} {
 		in := mustLoad(t, Host{}, write(t, "policy.toml", text))[0]

@@ -14,9 +14,11 @@ var Bash = &Profile{
 	start:        startBash,
 	TakesHistory: true,
 	Enforce:      "hook",
-	shells:       map[string]string{"bash": "command"},
-	editors:      []string{"edit"},
-	History:      conversation.Habits{SendsResults: true},
+	tools: Tools{
+		Shells: map[string]string{"bash": "command"},
+		Writes: []FileTool{{Tool: "edit", Path: "path", Old: "old", New: "new"}},
+	},
+	History: conversation.Habits{SendsResults: true},
 }
 
 // startBash gives all user turns to one process, so that its history is never

@@ -27,11 +27,22 @@ var Claude = &Profile{
 	// fails, and then it starts with the exit code.
 	refusal: func(text string, isError bool) bool { return isError && strings.HasPrefix(text, "<tool_use_error>") },
 
-	shells: map[string]string{"Bash": "command"},
-	otherTools: strings.Fields(`
-		Agent AskUserQuestion BashOutput Edit EnterPlanMode ExitPlanMode Glob Grep KillShell LS Monitor MultiEdit NotebookEdit
-		NotebookRead PowerShell Read Skill Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoWrite ToolSearch
-		WebFetch WebSearch Write`),
+	tools: Tools{
+		Shells: map[string]string{"Bash": "command"},
+		Writes: []FileTool{
+			{Tool: "Write", Path: "file_path", Content: "content"},
+			{Tool: "Edit", Path: "file_path", Old: "old_string", New: "new_string"},
+			{Tool: "MultiEdit", Path: "file_path", Each: "edits", Old: "old_string", New: "new_string"},
+			{Tool: "NotebookEdit", Path: "notebook_path", New: "new_source"},
+		},
+		Aliases: map[string]string{
+			"Write": "Write", "Edit": "Edit", "MultiEdit": "MultiEdit", "NotebookEdit": "NotebookEdit",
+			"Monitor": "Bash", "PowerShell": "Bash", "Agent": "Task", "Task": "Agent",
+		},
+		Others: strings.Fields(`
+			AskUserQuestion BashOutput EnterPlanMode ExitPlanMode Glob Grep KillShell LS NotebookRead Read Skill TaskCreate TaskGet
+			TaskList TaskOutput TaskStop TaskUpdate TodoWrite ToolSearch WebFetch WebSearch`),
+	},
 
 	label:          claudeLabel,
 	summaryPrompts: []string{"CRITICAL: Respond with TEXT ONLY"},

@@ -25,11 +25,13 @@ var Codex = &Profile{
 	unhooked: []string{"write_stdin", "tool_search", "exec", "wait", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"},
 	refusal:  codexRefusal,
 
-	shells: map[string]string{
-		"exec_command": "cmd", "write_stdin": "chars", "shell": "command", "shell_command": "command", "local_shell": "command",
+	tools: Tools{
+		Shells: map[string]string{
+			"exec_command": "cmd", "write_stdin": "chars", "shell": "command", "shell_command": "command", "local_shell": "command",
+		},
+		Writes: []FileTool{{Tool: "apply_patch", Patch: "input"}},
+		Others: []string{"exec", "spawn_agent", "tool_search", "update_plan", "view_image", "web_search"},
 	},
-	editors:    []string{"apply_patch"},
-	otherTools: []string{"exec", "spawn_agent", "tool_search", "update_plan", "view_image", "web_search"},
 
 	label:          codexLabel,
 	summaryPrompts: []string{"You are performing a CONTEXT CHECKPOINT"},

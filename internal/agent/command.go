@@ -22,9 +22,35 @@ var Generic = &Profile{
 	TakesHistory: true,
 	Enforce:      "withhold",
 
-	// These are of Qwen Code and Gemini CLI, OpenHands, and Pi.
-	shells:         map[string]string{"run_shell_command": "command", "terminal": "command"},
+	tools: Tools{
+		Shells:   map[string]string{"run_shell_command": "command", "monitor": "command", "terminal": "command", "execute_bash": "command"},
+		Wrappers: map[string]Wrapper{"tool_call": {Name: "name", Arguments: "arguments"}},
+		Verbs:    []string{"file_editor", "str_replace_editor", "str_replace_based_edit_tool", "task_tracker"},
+		Writes: slices.Concat(textEditor("file_editor"), textEditor("str_replace_editor"), textEditor("str_replace_based_edit_tool"), []FileTool{
+			{Tool: "write", Path: "filePath", Content: "content"},
+			{Tool: "write", Path: "path", Content: "content"},
+			{Tool: "write_file", Path: "file_path", Content: "content"},
+			{Tool: "edit", Path: "filePath", Old: "oldString", New: "newString"},
+			{Tool: "edit", Path: "path", Old: "oldText", New: "newText"},
+			{Tool: "edit", Path: "path", Each: "edits", Old: "oldText", New: "newText"},
+			{Tool: "edit", Path: "file_path", Old: "old_string", New: "new_string"},
+			{Tool: "replace", Path: "file_path", Old: "old_string", New: "new_string"},
+			{Tool: "apply_patch", Patch: "patchText"},
+			{Tool: "apply_patch", Patch: "patch"},
+		}),
+	},
 	summaryPrompts: []string{"You are a context summarization assistant"},
+}
+
+// textEditor describes the editor that Anthropic published, and OpenHands has.
+func textEditor(name string) []FileTool {
+	return []FileTool{
+		{Tool: name, Verb: "create", Path: "path", Content: "file_text"},
+		{Tool: name, Verb: "str_replace", Path: "path", Old: "old_str", New: "new_str"},
+		{Tool: name, Verb: "insert", Path: "path", New: "new_str"},
+		{Tool: name, Verb: "insert", Path: "path", New: "insert_text"},
+		{Tool: name, Verb: "undo_edit", Path: "path"},
+	}
 }
 
 // command runs any program, once for each user turn.

@@ -55,7 +55,7 @@ func asksForSummary(req *dialect.Request) bool {
 // which quotes those words is not taken for one.
 func opensLikeSummaryPrompt(m trace.Message) bool {
 	for _, part := range m.Content {
-		for _, opening := range everyAgent.summaryPrompts {
+		for _, opening := range knownSummaryPrompts {
 			if strings.HasPrefix(part.Text, opening) {
 				return true
 			}

@@ -3,7 +3,6 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -68,7 +67,7 @@ func split(text string) (parts []string) {
 
 // known lists the tools of all profiles. It serves only to catch typing errors, so
 // a name that is missing costs a warning.
-var known = slices.Concat(slices.Sorted(maps.Keys(everyAgent.shells)), everyAgent.editors, everyAgent.otherTools)
+var known = Known.all()
 
 // CompileTool is [CompilePattern] for the names of tools, where a typing error would
 // leave a guard that never fires. It refuses an alternative that is plainly
@@ -118,14 +117,5 @@ func (p Pattern) Match(names ...string) bool {
 	return p.choices == nil || slices.ContainsFunc(p.choices, func(c choice) bool { return slices.ContainsFunc(names, c.re.MatchString) })
 }
 
-// MatchTool is Match for a tool, which also answers to the names of its
-// counterparts in Claude Code. That makes one pattern serve every harness.
-func (p Pattern) MatchTool(name string) bool {
-	switch {
-	case IsShell(name):
-		return p.Match(name, "Bash", "bash")
-	case slices.Contains(everyAgent.editors, name):
-		return p.Match(name, "Edit", "Write")
-	}
-	return p.Match(name)
-}
+// MatchTool is Match for all the [Tools.Names] of a built-in profile's tool.
+func (p Pattern) MatchTool(name string) bool { return p.Match(Known.Names(name, "")...) }

@@ -40,7 +40,7 @@ func TestNoMistypedToolPassesInSilence(t *testing.T) {
 		"|":             "error: it names nothing",
 		"Edit|Wirte":    `warning: "Wirte" matches no known tool`,
 		"mcp__git":      `warning: "mcp__git"`,
-		"read":          `warning: "read"`,
+		"peek":          `warning: "peek"`,
 		"Task(?:Abort)": `warning: "Task(?:Abort)"`,
 	} {
 		got := ""

@@ -36,11 +36,8 @@ type Profile struct {
 	// any hook. The output of a command must never pass for one.
 	refusal func(text string, isError bool) bool
 
-	// shells names, for each shell tool, the argument that it runs. editors lists
-	// the tools that both make and change files, and otherTools the rest.
-	shells     map[string]string
-	editors    []string
-	otherTools []string
+	// tools are its own. Those of all agents are [Known].
+	tools Tools
 
 	// label reads the agent's own headers. summaryPrompts holds the first words of
 	// the prompts by which it asks for a summary.
@@ -95,17 +92,14 @@ func (p *Profile) Refused(text string, isError bool) bool {
 	return p.refusal != nil && p.refusal(text, isError)
 }
 
-// everyAgent holds the tools and summary prompts of all profiles. They apply to
-// any client, since they only widen a guard or keep a turn training.
-var everyAgent = func() Profile {
-	all := Profile{shells: map[string]string{}}
+// Known holds the tools of all built-in profiles, and knownSummaryPrompts their summary
+// prompts. They apply to any client, since they only widen a guard or keep a turn training.
+var Known, knownSummaryPrompts = func() (*Tools, []string) {
+	var tools Tools
+	var prompts []string
 	for _, p := range Profiles {
-		for tool, argument := range p.shells {
-			all.shells[tool] = argument
-		}
-		all.editors = append(all.editors, p.editors...)
-		all.otherTools = append(all.otherTools, p.otherTools...)
-		all.summaryPrompts = append(all.summaryPrompts, p.summaryPrompts...)
+		tools = tools.with(p.tools)
+		prompts = append(prompts, p.summaryPrompts...)
 	}
-	return all
+	return &tools, prompts
 }()

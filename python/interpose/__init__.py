@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._actions import Action, AssistantMessage, Continue, Image, Note, Sampling, Terminate, ToolMessage
-from ._events import Call, End, Failure, Message, Request, Response, Result, Rollout
+from ._events import Call, End, Failure, Message, Request, Response, Result, Rollout, Write
 from ._handlers import on_end, on_error, on_request, on_response, on_start, on_tool_call, on_tool_result, reward
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ __all__ = [
     "Terminate",
     "ToolMessage",
     "Trace",
+    "Write",
     "on_end",
     "on_error",
     "on_request",

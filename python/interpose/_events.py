@@ -109,6 +109,33 @@ class Rollout(_View):
         return self._ask({**settings, "messages": messages})
 
 
+class Write(_View):
+    """One change that a call would make to a file."""
+
+    __slots__ = ()
+    _shown = ("path", "kind", "text", "old")
+
+    @property
+    def path(self) -> str:
+        """Absolute, as the agent sees it. Links are not followed."""
+        return self._text("path")
+
+    @property
+    def kind(self) -> str:
+        """`write` for a whole file, `edit` for a part of one, or `delete`."""
+        return self._text("kind")
+
+    @property
+    def text(self) -> str:
+        """The new text: all of the file, or the part."""
+        return self._text("text")
+
+    @property
+    def old(self) -> str:
+        """The text that an edit replaces."""
+        return self._text("old")
+
+
 class Call(_View):
     """A tool call, and the event of `on_tool_call`."""
 
@@ -144,6 +171,11 @@ class Call(_View):
     def command(self) -> str:
         """The shell text of any harness's shell tool, or of a `command` or `cmd` argument; else empty."""
         return self._text("command")
+
+    @property
+    def writes(self) -> tuple[Write, ...]:
+        """What a call to any known agent's file tools would change. What a shell command writes is not seen."""
+        return tuple(Write(data, self._rollout) for data in self._data.get("writes", ()))
 
     def replace(self, *, arguments: Mapping[str, Any] | None = None, command: str | None = None) -> Arguments:
         """Run the call with these arguments, or this command. The model still sees the call as it wrote it."""

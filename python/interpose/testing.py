@@ -94,14 +94,20 @@ def call(
     *,
     name: str = "bash",
     arguments: Mapping[str, Any] | str | None = None,
+    writes: Mapping[str, str] | None = None,
     id: str | None = None,
     rollout: Rollout | None = None,
 ) -> Call:
-    """A shell call, or with `name` and `arguments` any other. Arguments given as a str are the raw text."""
+    """A shell call, or with `name` and `arguments` any other. Arguments given as a str are the raw text.
+
+    `writes` has the new content of each file that the call writes, by its absolute path.
+    """
     if arguments is None:
         arguments = {} if command is None else {"command": command}
     raw = arguments if isinstance(arguments, str) else json.dumps(dict(arguments), ensure_ascii=False)
-    data = {"id": id or f"call_{next(_ids)}", "name": name, "raw_arguments": raw}
+    data: JSON = {"id": id or f"call_{next(_ids)}", "name": name, "raw_arguments": raw}
+    if writes:
+        data["writes"] = [{"path": path, "kind": "write", "text": text, "old": ""} for path, text in writes.items()]
     made = Call(data, rollout or _new_rollout())
     data["command"] = command or made.arguments.get("command") or made.arguments.get("cmd") or ""
     return made

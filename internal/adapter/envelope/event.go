@@ -94,11 +94,12 @@ type Response struct {
 
 // Call is the wire form of [interception.Call].
 type Call struct {
-	ID           string          `json:"id"`
-	Name         string          `json:"name"`
-	Arguments    json.RawMessage `json:"arguments,omitempty"`
-	RawArguments string          `json:"raw_arguments"`
-	Command      string          `json:"command"`
+	ID           string               `json:"id"`
+	Name         string               `json:"name"`
+	Arguments    json.RawMessage      `json:"arguments,omitempty"`
+	RawArguments string               `json:"raw_arguments"`
+	Command      string               `json:"command"`
+	Writes       []interception.Write `json:"writes,omitempty"`
 }
 
 // Content has Parts only if it is more than text.
@@ -159,7 +160,7 @@ func (e *Event) Complete() {
 		r := e.Request
 		r.Messages, r.Tools = nil, present(r.source.Tools)
 		for _, m := range r.source.Messages() {
-			r.Messages = append(r.Messages, message(m))
+			r.Messages = append(r.Messages, message(m, r.source.Rollout))
 		}
 		for _, m := range r.Messages {
 			parseAll(m.ToolCalls)
@@ -216,13 +217,13 @@ func content(c trace.Content) Content {
 }
 
 func call(c *interception.Call) Call {
-	return Call{ID: c.ID, Name: c.Name, RawArguments: c.RawArguments, Command: c.Command()}
+	return Call{ID: c.ID, Name: c.Name, RawArguments: c.RawArguments, Command: c.Command(), Writes: c.Writes()}
 }
 
-func message(m *trace.Message) Message {
+func message(m *trace.Message, rollout *interception.Rollout) Message {
 	out := Message{Role: m.Role, Content: content(m.Content), Reasoning: m.Reasoning, ToolCallID: m.ToolCallID, IsError: m.IsError}
 	for _, c := range m.ToolCalls {
-		out.ToolCalls = append(out.ToolCalls, call(&interception.Call{ID: c.ID, Name: c.Name, RawArguments: c.Arguments}))
+		out.ToolCalls = append(out.ToolCalls, call(&interception.Call{Rollout: rollout, ID: c.ID, Name: c.Name, RawArguments: c.Arguments}))
 	}
 	return out
 }
@@ -230,7 +231,7 @@ func message(m *trace.Message) Message {
 func request(r *interception.Request) *Request {
 	out := &Request{Branch: r.Branch, Agent: r.Agent, New: make([]Message, len(r.New)), source: r}
 	for i := range r.New {
-		out.New[i] = message(&r.New[i])
+		out.New[i] = message(&r.New[i], r.Rollout)
 	}
 	return out
 }

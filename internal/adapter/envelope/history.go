@@ -48,7 +48,7 @@ func (s Sent) History(r *Request) *History {
 			h.Add[i] = next
 			next--
 		} else {
-			h.Add[i] = message(m)
+			h.Add[i] = message(m, r.source.Rollout)
 		}
 	}
 	if !bytes.Equal(last.tools, r.source.Tools) {

@@ -15,6 +15,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(
 		cel.Variable("tool", cel.StringType), cel.Variable("command", cel.StringType),
 		cel.Variable("arguments", cel.MapType(cel.StringType, cel.DynType)),
+		cel.Variable("writes", cel.ListType(cel.MapType(cel.StringType, cel.StringType))),
 		cel.Variable("result", cel.StringType), cel.Variable("is_error", cel.BoolType),
 		cel.Variable("prompt", cel.StringType), cel.Variable("task", cel.DynType),
 		cel.OptionalTypes(), cel.CrossTypeNumericComparisons(true),
@@ -74,6 +75,13 @@ func (c *condition) holds(ctx context.Context, s subject) (bool, error) {
 		"tool": func() any { return s.call.Name }, "command": func() any { return s.call.Command() },
 		"arguments": func() any { return plain(s.call.Arguments()) },
 		"result":    text, "prompt": text, "is_error": s.isError,
+		"writes": func() any {
+			writes := []map[string]string{}
+			for _, w := range s.call.Writes() {
+				writes = append(writes, map[string]string{"path": w.Path, "kind": w.Kind, "text": w.Text, "old": w.Old})
+			}
+			return writes
+		},
 		"task": func() any {
 			var task any
 			if json.Unmarshal(s.rollout.Task, &task) != nil || task == nil {

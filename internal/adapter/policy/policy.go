@@ -78,7 +78,8 @@ func (l lists) judge(_ context.Context, c *interception.Call) ([]interception.Ac
 	refuse := func(format string, args ...any) ([]interception.Action, error) {
 		return []interception.Action{interception.ToolMessage{ID: c.ID, Content: trace.Text(fmt.Sprintf(format, args...)), IsError: true}}, nil
 	}
-	isTool := func(p agent.Pattern) bool { return p.MatchTool(c.Name) }
+	names := c.Names()
+	isTool := func(p agent.Pattern) bool { return p.Match(names...) }
 	if l.allowed != nil && !slices.ContainsFunc(l.allowed, isTool) || slices.ContainsFunc(l.blocked, isTool) {
 		return refuse("The tool %s is not allowed.", c.Name)
 	}

@@ -17,6 +17,7 @@ import (
 type rule struct {
 	tool              agent.Pattern
 	command, argument *regexp.Regexp
+	writes            *regexp.Regexp
 	arguments         map[string]*regexp.Regexp
 	// text is for the result or the prompt, whichever the rule is about.
 	text *regexp.Regexp
@@ -37,11 +38,11 @@ type subject struct {
 }
 
 func readRule(t table) interception.Interceptor {
-	callKeys, actionKeys := []string{"tool", "command", "argument", "arguments"}, []string{"answer", "redact", "terminate"}
+	callKeys, actionKeys := []string{"tool", "command", "writes", "argument", "arguments"}, []string{"answer", "redact", "terminate"}
 	conditionKeys := slices.Concat(callKeys, []string{"result", "prompt", "when"})
 	t.allow(slices.Concat([]string{"name", "priority"}, conditionKeys, actionKeys, []string{"is_error", "reward"})...)
 	r := &rule{
-		tool: t.tool("tool", t.text("tool")), command: t.regexp("command"), argument: t.regexp("argument"),
+		tool: t.tool("tool", t.text("tool")), command: t.regexp("command"), writes: t.regexp("writes"), argument: t.regexp("argument"),
 		arguments: map[string]*regexp.Regexp{}, text: cmp.Or(t.regexp("result"), t.regexp("prompt")),
 		when: readCondition(t), reward: t.number("reward"),
 	}
@@ -66,7 +67,7 @@ func readRule(t table) interception.Interceptor {
 		t.fail("", "the rule does nothing; give it answer, redact or terminate")
 	case !slices.ContainsFunc(conditionKeys, t.has):
 		t.fail("", `the rule has no condition; to match every call, write tool = "*"`)
-	case onPrompt && (onResult || slices.ContainsFunc(callKeys, t.has) || r.when.uses("tool", "command", "arguments")):
+	case onPrompt && (onResult || slices.ContainsFunc(callKeys, t.has) || r.when.uses("tool", "command", "writes", "arguments")):
 		t.fail("prompt", "a rule about a prompt cannot be about a call or a result too")
 	case r.action == "redact" && r.text == nil:
 		t.fail("redact", "redact replaces what result or prompt matches, and the rule has neither")
@@ -134,7 +135,10 @@ func (r *rule) judge(ctx context.Context, s subject, index int, answer intercept
 }
 
 func (r *rule) matchesCall(c *interception.Call) bool {
-	if !r.tool.MatchTool(c.Name) || r.command != nil && !r.command.MatchString(c.Command()) {
+	if !r.tool.Match(c.Names()...) || r.command != nil && !r.command.MatchString(c.Command()) {
+		return false
+	}
+	if r.writes != nil && !slices.ContainsFunc(c.Writes(), func(w interception.Write) bool { return r.writes.MatchString(w.Path) }) {
 		return false
 	}
 	if r.argument == nil && len(r.arguments) == 0 {
