@@ -34,6 +34,8 @@ type caller struct {
 	r       *http.Request
 	dialect dialect.Dialect
 	limit   int64
+	// target is set for a route of a model API.
+	target dialect.Target
 
 	body    *[]byte
 	readErr *dialect.Error
@@ -95,7 +97,7 @@ func (c *caller) parse(reader *dialect.Reader) (*dialect.Request, *dialect.Error
 	if refusal != nil {
 		return nil, refusal
 	}
-	req, err := reader.Read(c.dialect, c.r.Header, body)
+	req, err := reader.ReadAt(c.target, c.r.Header, body)
 	if err != nil {
 		return nil, asError(err)
 	}

@@ -43,20 +43,13 @@ type route struct {
 
 func (s *Server) newRoutes() http.Handler {
 	e := echo.New()
-	e.HTTPErrorHandler = func(_ error, c echo.Context) { notFound(c.Response(), c.Request()) }
+	// What is no route of the tool protocol is for a dialect to find.
+	e.HTTPErrorHandler = func(_ error, c echo.Context) { s.serveDialect(c.Response().Writer, c.Request()) }
 	add := func(method, path string, r route) {
 		e.Add(method, "/r/:id"+path, func(c echo.Context) error {
 			s.serve(r, c.Param("id"), &caller{w: c.Response().Writer, r: c.Request(), dialect: r.dialect, limit: s.cfg.MaxBody})
 			return nil
 		})
-	}
-	jobs := map[dialect.Job]func(*Session, *caller) *dialect.Error{
-		dialect.Turn: serveTurn, dialect.Count: serveCount, dialect.ListModels: serveModels,
-	}
-	for _, d := range dialect.All {
-		for _, r := range d.Routes() {
-			add(r.Method, r.Path, route{dialect: d, open: jobs[r.Job]})
-		}
 	}
 	add(http.MethodPost, "/tool", route{dialect: dialect.Chat, open: serveTool, ended: serveEndedTool})
 	for _, p := range agent.Profiles {
@@ -67,15 +60,35 @@ func (s *Server) newRoutes() http.Handler {
 	return e
 }
 
-func notFound(w http.ResponseWriter, r *http.Request) {
-	var routes []string
-	for _, d := range dialect.All {
-		for _, route := range d.Routes() {
-			routes = append(routes, route.Method+" "+route.Path)
-		}
+var jobs = map[dialect.Job]func(*Session, *caller) *dialect.Error{
+	dialect.Turn: serveTurn, dialect.Count: serveCount, dialect.ListModels: serveModels, dialect.ShowModel: serveModel,
+}
+
+// serveDialect serves a route of one of the model APIs.
+func (s *Server) serveDialect(w http.ResponseWriter, r *http.Request) {
+	below, isRollout := strings.CutPrefix(r.URL.Path, "/r/")
+	if !isRollout {
+		notFound(w, r)
+		return
 	}
-	dialect.WriteError(w, dialect.Chat, &dialect.Error{Kind: dialect.NotFound, Message: fmt.Sprintf(
-		"%s %.200q is not a route; below a rollout's URL are %s and POST /tool", r.Method, r.URL.Path, strings.Join(routes, ", "))})
+	id, path, _ := strings.Cut(below, "/")
+	target, refusal := dialect.Find(r, "/"+path)
+	if refusal != nil {
+		dialect.WriteError(w, target.Dialect, refusal)
+		return
+	}
+	if target.Dialect == dialect.Gemini && r.URL.Query().Has("key") {
+		dialect.Gemini.SetKey(r.Header, r.URL.Query().Get("key"))
+	}
+	c := &caller{w: w, r: r, dialect: target.Dialect, target: target, limit: s.cfg.MaxBody}
+	s.serve(route{dialect: target.Dialect, open: jobs[target.Job]}, id, c)
+}
+
+// notFound answers a request that is not below the URL of a rollout that is served here.
+func notFound(w http.ResponseWriter, r *http.Request) {
+	target, _ := dialect.Find(r, r.URL.Path)
+	dialect.WriteError(w, target.Dialect, &dialect.Error{Kind: dialect.NotFound, Message: fmt.Sprintf(
+		"%s %.200q is not a route; send requests below your rollout's URL, such as POST /r/ID/v1/chat/completions", r.Method, r.URL.Path)})
 }
 
 // serve authenticates a request and checks the seal and the limits.
@@ -89,7 +102,7 @@ func (s *Server) serve(r route, id string, c *caller) {
 		key = s.key(id)
 	}
 	if !c.holds(key) {
-		c.fail(&dialect.Error{Kind: dialect.Unauthorized, Message: "wrong key for this rollout; send its api_key as a Bearer token or as x-api-key"})
+		c.fail(&dialect.Error{Kind: dialect.Unauthorized, Message: "wrong key for this rollout; send its api_key as a Bearer token, as x-api-key or as x-goog-api-key"})
 		return
 	}
 
@@ -184,7 +197,7 @@ func serveTurn(s *Session, c *caller) *dialect.Error {
 	return nil
 }
 
-// serveCount answers count_tokens. The request is no turn: nothing in it is judged
+// serveCount counts the tokens of a prompt. The request is no turn: nothing in it is judged
 // or recorded, so where an interceptor might have kept some of it from the
 // upstream, the count is estimated here.
 func serveCount(s *Session, c *caller) *dialect.Error {
@@ -207,11 +220,17 @@ func serveCount(s *Session, c *caller) *dialect.Error {
 			return asError(err)
 		}
 	}
-	c.json(dialect.TokenCount(count))
+	c.json(dialect.TokenCount(c.dialect, count))
 	return nil
 }
 
 func serveModels(s *Session, c *caller) *dialect.Error {
-	c.json(dialect.Models(s.server.upstream.ModelName(c.r.Context()), c.r.Header))
+	c.json(dialect.Models(c.dialect, s.server.upstream.ModelName(c.r.Context())))
+	return nil
+}
+
+// serveModel describes a model of any name, since a turn may ask for any.
+func serveModel(_ *Session, c *caller) *dialect.Error {
+	c.json(dialect.Model(c.dialect, c.target.Model))
 	return nil
 }

@@ -57,6 +57,7 @@ func (a *API) openRollout(c echo.Context) error {
 		"env": map[string]string{
 			"OPENAI_BASE_URL": url + "/v1", "OPENAI_API_KEY": key,
 			"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": key,
+			"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": key,
 			"INTERPOSE_URL": url, "INTERPOSE_API_KEY": key,
 		},
 	})

@@ -22,8 +22,11 @@ func (chat) Name() string   { return "chat" }
 func (chat) layout() layout { return layout{path: "/chat/completions", history: "messages"} }
 
 func (chat) Routes() []Route {
-	return []Route{{http.MethodPost, "/v1/chat/completions", Turn}, {http.MethodGet, "/v1/models", ListModels}}
+	return append([]Route{{http.MethodPost, "/v1/chat/completions", Turn}}, modelRoutes...)
 }
+
+// modelRoutes are the same at OpenAI and at Anthropic.
+var modelRoutes = []Route{{http.MethodGet, "/v1/models", ListModels}, {http.MethodGet, "/v1/models/MODEL", ShowModel}}
 
 // openAI is what OpenAI's two APIs have in common.
 type openAI struct{}

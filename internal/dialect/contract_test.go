@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -18,7 +19,7 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-var dialects = map[*dt.API]dialect.Dialect{dt.Chat: dialect.Chat, dt.Messages: dialect.Messages, dt.Responses: dialect.Responses}
+var dialects = map[*dt.API]dialect.Dialect{dt.Chat: dialect.Chat, dt.Messages: dialect.Messages, dt.Responses: dialect.Responses, dt.Gemini: dialect.Gemini}
 
 // setup is one way to run the proxy, with an agent in front of it.
 type setup struct {
@@ -76,7 +77,19 @@ func bodyOf(o *dialect.Outbound) string { return strings.Join(o.Body(false), "")
 // Name settles which embedded Name is meant.
 func (s *setup) Name() string { return s.T.Name() }
 
-func (s *setup) read() *dialect.Request { return must(s.reader.Read(s.dialect, nil, s.Body())) }
+func (s *setup) read() *dialect.Request { return s.readBody(s.Body()) }
+
+func (s *setup) readBody(body []byte) *dialect.Request { return readFrom(s.Agent, &s.reader, body) }
+
+// readFrom reads a body that was sent to the agent's route.
+func readFrom(a *dt.Agent, reader *dialect.Reader, body []byte) *dialect.Request {
+	r := httptest.NewRequest(http.MethodPost, a.Route(), nil)
+	target, refusal := dialect.Find(r, r.URL.Path)
+	if refusal != nil {
+		panic(refusal)
+	}
+	return must(reader.ReadAt(target, nil, body))
+}
 
 func (s *setup) outbound(req *dialect.Request) *dialect.Outbound {
 	return must(req.Outbound(req.View(), dialect.Imposed{Native: s.native}))
@@ -93,7 +106,7 @@ func (s *setup) parse(o *dialect.Outbound, body []byte) (*dialect.Reply, error) 
 // both buffers, as their owners may.
 func (s *setup) sample(t dt.Turn) (*dialect.Request, *dialect.Reply) {
 	body, answer := s.Body(), s.upstream.Reply(t, s.stream)
-	req := must(s.reader.Read(s.dialect, nil, body))
+	req := s.readBody(body)
 	reply := must(s.parse(s.outbound(req), answer))
 	req.Release()
 	clear(body)
@@ -233,16 +246,16 @@ func TestStopReasonFitsWhatIsDelivered(t *testing.T) {
 
 func TestUnknownFieldsPassThroughOrAreRecorded(t *testing.T) {
 	contract(t, func(s *setup) {
-		s.Members["novel_setting"] = dt.Object{"level": 3}
+		s.Members["novel"] = dt.Object{"level": 3}
 		o := s.outbound(s.read())
 		req, reply := s.sample(working)
 		answer := s.Whole(req.Answer(reply, &reply.Message, nil))
 		if s.upstream != s.API {
-			equal(s, "dropped", o.Dropped, []string{"novel_setting"})
-			equal(s, "sent", strings.Contains(bodyOf(o), "novel_setting"), false)
+			equal(s, "dropped", o.Dropped, []string{"novel"})
+			equal(s, "sent", strings.Contains(bodyOf(o), "novel"), false)
 			return
 		}
-		sameJSON(s, "setting", dt.Parse([]byte(bodyOf(o)))["novel_setting"], `{"level":3}`)
+		sameJSON(s, "setting", dt.Parse([]byte(bodyOf(o)))["novel"], `{"level":3}`)
 		equal(s, "service tier", answer["service_tier"], any("unheard-of"))
 		equal(s, "provider state delivered", bytes.Contains(dt.JSON(answer), []byte(dt.Secret)), true)
 	})
@@ -250,7 +263,11 @@ func TestUnknownFieldsPassThroughOrAreRecorded(t *testing.T) {
 
 func TestImposedSettingsWin(t *testing.T) {
 	contract(t, func(s *setup) {
-		s.Members["temperature"], s.Members["top_p"] = 0.1, 0.2
+		if s.API == dt.Gemini {
+			s.Members["generationConfig"] = dt.Object{"temperature": 0.1, "top_p": 0.2, "max_output_tokens": 9}
+		} else {
+			s.Members["temperature"], s.Members["top_p"] = 0.1, 0.2
+		}
 		req := s.read()
 		o := must(req.Outbound(req.View(), dialect.Imposed{
 			Native: s.native, Model: "policy", Sampling: map[string]any{"temperature": 1, "top_p": nil, "max_tokens": 5},
@@ -258,7 +275,11 @@ func TestImposedSettingsWin(t *testing.T) {
 		}))
 		sent := dt.Parse([]byte(bodyOf(o)))
 		limit := map[bool]string{false: "max_tokens", true: "max_output_tokens"}[s.upstream == dt.Responses]
-		sameJSON(s, "settings", []any{sent["model"], sent["temperature"], sent["top_p"], sent[limit]}, `["policy",1,null,5]`)
+		if s.upstream == dt.Gemini {
+			sameJSON(s, "settings", []any{o.URL(false), sent["generationConfig"]}, `["/models/policy:generateContent",{"temperature":1,"maxOutputTokens":5}]`)
+		} else {
+			sameJSON(s, "settings", []any{sent["model"], sent["temperature"], sent["top_p"], sent[limit]}, `["policy",1,null,5]`)
+		}
 		equal(s, "tools", string(read(o.Dialect, bodyOf(o)).Tools), string(o.Tools))
 		equal(s, "path", o.Path, s.upstream.Path)
 
@@ -335,7 +356,10 @@ func TestHarnessCannotReadMoreInArgumentsThanAnInterceptor(t *testing.T) {
 func TestMalformedRequestsAreRefusedByName(t *testing.T) {
 	for api, d := range dialects {
 		h, hello := api.History, `{"role":"user","content":"hi"}`
-		for body, want := range map[string]string{
+		if api == dt.Gemini {
+			hello = `{"parts":[{"text":"hi"}]}`
+		}
+		refusals := map[string]string{
 			``:                            "not valid JSON: unexpected end",
 			`[]`:                          "want an object",
 			`{"H":[` + hello + `]} x`:     "want nothing more",
@@ -358,7 +382,14 @@ func TestMalformedRequestsAreRefusedByName(t *testing.T) {
 			`{"H":[` + hello + `],"stream":"yes"}`:                                "stream: must be true or false",
 			`{"H":[` + hello + `],"x":` + strings.Repeat("[", 1e6):                "nesting deeper than 200",
 			`{"H":[` + strings.Repeat(hello+",", dialect.MaxItems) + hello + `]}`: "H: has more than 100000 messages",
-		} {
+		}
+		if api == dt.Gemini { // whose messages and tools have other members
+			maps.DeleteFunc(refusals, func(_, want string) bool {
+				return strings.Contains(want, "].content") || strings.Contains(want, "role: is") || strings.Contains(want, "].type")
+			})
+			maps.Copy(refusals, geminiRefusals)
+		}
+		for body, want := range refusals {
 			body, want = strings.ReplaceAll(body, `"H"`, `"`+h+`"`), strings.Replace(want, "H", h, 1)
 			_, err := new(dialect.Reader).Read(d, nil, []byte(body))
 			if e, ok := errors.AsType[*dialect.Error](err); !ok || !strings.Contains(e.Message, want) {
@@ -386,7 +417,7 @@ func TestErrorsTakeEachDialectsForm(t *testing.T) {
 		{dialect.Error{Kind: dialect.Upstream, Status: 429, RetryAfter: 1500 * time.Millisecond}, 429, 429, 429, true},
 	} {
 		r.err.Message = "because"
-		for d, status := range map[dialect.Dialect]int{dialect.Chat: r.chat, dialect.Messages: r.messages, dialect.Responses: r.responses} {
+		for d, status := range map[dialect.Dialect]int{dialect.Chat: r.chat, dialect.Messages: r.messages, dialect.Responses: r.responses, dialect.Gemini: r.chat} {
 			w := httptest.NewRecorder()
 			dialect.WriteError(w, d, &r.err)
 			body, name := dt.Parse(w.Body.Bytes()), fmt.Sprintf("%s %+v", d.Name(), r.err)
@@ -425,6 +456,9 @@ func TestFingerprintCoversOnlyWhatAffectsSampling(t *testing.T) {
 	contract(t, func(s *setup) {
 		first := s.read().Fingerprint
 		s.Members["stream"], s.Members["metadata"], s.Members["client_metadata"], s.Members["prompt_cache_key"] = !s.stream, dt.Object{"a": "b"}, dt.Object{"c": "d"}, "k"
+		if s.API == dt.Gemini { // which has none of those
+			maps.DeleteFunc(s.Members, func(key string, _ any) bool { return strings.Contains(key, "_") })
+		}
 		equal(s, "after incidental changes", s.read().Fingerprint, first)
 		for key, v := range map[string]any{"temperature": 0.5, "model": "other", "tools": []any{}} {
 			before := s.read().Fingerprint

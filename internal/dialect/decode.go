@@ -11,6 +11,8 @@ import (
 type notes struct {
 	// dropped names what a chat upstream is not sent, and can do without.
 	dropped []string
+	// droppedTools names the types of the tools among those.
+	droppedTools []string
 	// untranslatable names something that only a native upstream can be sent,
 	// and unrelayable something that only a chat upstream can.
 	untranslatable, unrelayable string
@@ -43,6 +45,11 @@ func withRest(dropped []string, prefix string, o object, known []string) []strin
 
 func (n *notes) drop(name string) { n.dropped = withName(n.dropped, name) }
 
+func (n *notes) dropTool(kind string) {
+	n.drop("tools." + kind)
+	n.droppedTools = withName(n.droppedTools, kind)
+}
+
 func (n *notes) dropRest(prefix string, o object, known ...string) {
 	n.dropped = withRest(n.dropped, prefix, o, known)
 }
@@ -54,6 +61,9 @@ func (n *notes) cannotTranslate(what, kind string) {
 func (n *notes) add(other *notes) {
 	for _, name := range other.dropped {
 		n.drop(name)
+	}
+	for _, kind := range other.droppedTools {
+		n.dropTool(kind)
 	}
 	n.untranslatable, n.unrelayable = cmp.Or(n.untranslatable, other.untranslatable), cmp.Or(n.unrelayable, other.unrelayable)
 	n.strangeTurn, n.updates = n.strangeTurn || other.strangeTurn, n.updates || other.updates

@@ -1,5 +1,5 @@
-// Package dialect speaks the three model APIs: OpenAI Chat Completions,
-// Anthropic Messages and OpenAI Responses.
+// Package dialect speaks the four model APIs: OpenAI Chat Completions,
+// Anthropic Messages, OpenAI Responses and Google Gemini.
 //
 // One turn passes through it in four steps. A [Reader] turns the harness's body
 // into a [Request]. [Request.Outbound] turns the model view into the upstream's
@@ -22,7 +22,7 @@ import (
 
 // Dialect is one of [All]. It is comparable.
 type Dialect interface {
-	// Name is "chat", "messages" or "responses".
+	// Name is "chat", "messages", "responses" or "gemini".
 	Name() string
 	// Routes lists what the dialect serves below a rollout's URL.
 	Routes() []Route
@@ -63,35 +63,23 @@ var (
 	Chat      Dialect = chat{}
 	Messages  Dialect = messages{}
 	Responses Dialect = responses{}
+	Gemini    Dialect = gemini{}
 )
 
 // All lists the dialects. A server has the routes of each, and takes its key header.
-var All = []Dialect{Chat, Messages, Responses}
-
-// Route is one route of a dialect.
-type Route struct {
-	Method, Path string
-	Job          Job
-}
-
-// Job says what a route is for.
-type Job int
-
-// The jobs of routes.
-const (
-	Turn       Job = iota // a reply of the model
-	Count                 // the length of a prompt
-	ListModels            // the model's name
-)
+var All = []Dialect{Chat, Messages, Responses, Gemini}
 
 // layout says where a dialect keeps things.
 type layout struct {
 	path    string // below /v1
 	history string // the member that holds the conversation
 	system  string // the member that holds the system prompt, if there is one
-	// runs is set if consecutive assistant elements make one turn, and a string
-	// may stand for the history.
+	// countPath is the route that counts a prompt, and countMember has the count in its reply.
+	countPath, countMember string
+	// runs is set if consecutive assistant elements make one turn.
 	runs bool
+	// lone is the first byte of a value that may stand for a history of one element, or 0.
+	lone byte
 }
 
 type (
@@ -113,21 +101,3 @@ func optional(s string) value {
 
 // newID returns an ID that no other reply has: Claude Code merges turns that share one.
 func newID(prefix string) string { return prefix + rand.Text() }
-
-// Models returns the body of GET /v1/models, in Anthropic's form if the request's
-// headers are those of an Anthropic client. An empty name gives an empty list.
-func Models(name string, h http.Header) []byte {
-	model := build("id", name, "object", "model", "created", 0, "owned_by", "interpose")
-	list := build("object", "list")
-	if h.Get("Anthropic-Version") != "" {
-		model = build("id", name, "type", "model", "display_name", name, "lifecycle", "active", "created_at", "1970-01-01T00:00:00Z")
-		list = build("has_more", false, "first_id", optional(name), "last_id", optional(name))
-	}
-	if name == "" {
-		return list.With("data", []value{})
-	}
-	return list.With("data", []value{model})
-}
-
-// TokenCount returns the body of POST /v1/messages/count_tokens.
-func TokenCount(n int) []byte { return build("input_tokens", n) }

@@ -55,6 +55,13 @@ func FuzzResponsesRequest(f *testing.F) {
 		{"type":"novel","id":"x"},{"type":"tool_search_output","call_id":"2","tools":[]},{"type":"agent_message","content":[]}]}`)
 }
 
+func FuzzGeminiRequest(f *testing.F) {
+	fuzzRequest(f, dt.Gemini, `{"system_instruction":{"parts":{"text":"s"}},"contents":[{"parts":[{"file_data":{"mime_type":"image/png","file_uri":"https://a/b"}}]},
+		{"role":"model","parts":[{"text":"a"}]},{"role":"model","parts":[{"function_call":{"name":"f"}}]},
+		{"parts":[{"function_response":{"name":"f","response":{"n":1}}},{"text":"b"}]}],"generation_config":{"response_schema":{"type":"ARRAY","min_items":"1"}},
+		"tools":[{"google_search":{}}],"tool_config":{"function_calling_config":{"mode":"ANY"}}}`)
+}
+
 // fuzzRequest checks that whatever is accepted is valid JSON, is read alike after
 // another request, and reaches the upstream as the same conversation.
 func fuzzRequest(f *testing.F, api *dt.API, seeds ...string) {
@@ -115,6 +122,7 @@ func conversation(req *dialect.Request) (keys []string) {
 func FuzzChatReply(f *testing.F)      { fuzzReply(f, dt.Chat) }
 func FuzzMessagesReply(f *testing.F)  { fuzzReply(f, dt.Messages) }
 func FuzzResponsesReply(f *testing.F) { fuzzReply(f, dt.Responses) }
+func FuzzGeminiReply(f *testing.F)    { fuzzReply(f, dt.Gemini) }
 
 // fuzzReply checks that a harness is given exactly the calls that were read, and
 // so judged, whatever the upstream sent.
@@ -147,7 +155,8 @@ func fuzzReply(f *testing.F, api *dt.API) {
 			if api != dt.Chat && harness != api {
 				continue
 			}
-			answer := read(d, string(harness.NewAgent("s", "p", stream).Body())).Answer(reply, &m, nil)
+			a := harness.NewAgent("s", "p", stream)
+			answer := readFrom(a, new(dialect.Reader), a.Body()).Answer(reply, &m, nil)
 			again, err := parse(d, answer, stream)
 			if err != nil {
 				t.Fatalf("%v in %s", err, answer)

@@ -22,7 +22,7 @@ type Imposed struct {
 }
 
 // reserved lists the members that are not settings in some dialect.
-var reserved = []string{"model", "messages", "input", "system", "instructions", "tools", "stream", "stream_options"}
+var reserved = []string{"model", "messages", "input", "system", "instructions", "contents", "systemInstruction", "tools", "stream", "stream_options"}
 
 // spellings lists the names under which servers take one setting.
 var spellings = [][]string{

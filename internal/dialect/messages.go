@@ -15,7 +15,7 @@ type messages struct{}
 func (messages) Name() string { return "messages" }
 
 func (messages) Routes() []Route {
-	return []Route{{http.MethodPost, "/v1/messages", Turn}, {http.MethodPost, "/v1/messages/count_tokens", Count}}
+	return append([]Route{{http.MethodPost, "/v1/messages", Turn}, {http.MethodPost, "/v1/messages/count_tokens", Count}}, modelRoutes...)
 }
 
 func (messages) Key(h http.Header) string         { return h.Get("X-Api-Key") }
@@ -23,7 +23,7 @@ func (messages) SetKey(h http.Header, key string) { h.Set("X-Api-Key", key) }
 func (messages) NewCallID() string                { return newID("toolu_") }
 
 func (messages) layout() layout {
-	return layout{path: "/messages", history: "messages", system: "system"}
+	return layout{path: "/messages", countPath: "/messages/count_tokens", countMember: "input_tokens", history: "messages", system: "system"}
 }
 
 // billingLine may open a system prompt. The API reads it and the model does not,
@@ -63,7 +63,7 @@ func (messages) readElement(d *decoder, v value) []trace.Message {
 		d.expect(!lacksID(m), nil, ".content[].id", "a string in each tool_use block")
 		return []trace.Message{m}
 	case "system":
-		if len(byItem(content.List())) > 1 {
+		if len(byItem(content.List(), isResultBlock)) > 1 {
 			d.fail(".content", "a tool_result block belongs in a user message")
 		}
 		return systemMessage(readContent(d, content, ".content", readBlock))
@@ -153,7 +153,7 @@ func (messages) readTools(d *decoder, t *toolset, list value) {
 		at := index("", i)
 		o := d.object(v, at)
 		if kind := d.optionalText(o, at, "type"); kind != "" && kind != "custom" {
-			d.drop("tools." + kind) // only Anthropic knows its schema
+			d.dropTool(kind) // only Anthropic knows its schema
 			continue
 		}
 		name := d.text(o, at, "name")

@@ -22,12 +22,7 @@ func (messages) relay(r *Request, view []Entry, o *Outbound) {
 	}
 	var all []wireMessage
 	for len(view) > 0 {
-		// Results share a user message, and so does what came in one with them.
-		n := 1
-		for n < len(view) && h.role(view[n-1]) == trace.Tool &&
-			(h.role(view[n]) == trace.Tool || view[n].Item >= 0 && r.Items[view[n].Item].Joined) {
-			n++
-		}
+		n := h.sharing(view)
 		if m := h.message(view[:n]); m != nil {
 			all = append(all, wireMessage{view[n-1], m, h.role(view[0])})
 		}
@@ -111,7 +106,7 @@ func (h *history) message(entries []Entry) value {
 			if divided[item.span] == nil {
 				own = h.r.bytes(item.span)
 				ownBlocks = Parts(own.Get("content"))
-				divided[item.span] = byItem(ownBlocks)
+				divided[item.span] = byItem(ownBlocks, isResultBlock)
 			}
 			old = divided[item.span][item.nth]
 		}
@@ -119,7 +114,7 @@ func (h *history) message(entries []Entry) value {
 	}
 	role := h.role(entries[0])
 	switch {
-	case own != nil && slices.EqualFunc(blocks, ownBlocks, func(a, b value) bool { return string(a) == string(b) }):
+	case own != nil && sameValues(blocks, ownBlocks):
 		return own
 	case role == trace.Assistant && !slices.ContainsFunc(blocks, func(b value) bool { return !isThinking(b) }):
 		h.o.drop("an assistant turn with no text or call")
@@ -132,19 +127,7 @@ func (h *history) message(entries []Entry) value {
 	return own.With("content", blocks)
 }
 
-// byItem divides the blocks of a wire message among its items.
-func byItem(blocks []value) [][]value {
-	var items [][]value
-	var rest []value
-	for _, b := range blocks {
-		if typeOf(b) == "tool_result" {
-			items = append(items, []value{b})
-		} else {
-			rest = append(rest, b)
-		}
-	}
-	return append(items, rest)
-}
+func isResultBlock(block value) bool { return typeOf(block) == "tool_result" }
 
 // blocks returns the blocks for one entry, given those that the request has for it.
 func (h *history) blocks(e Entry, old []value) []value {

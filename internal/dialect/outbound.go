@@ -27,7 +27,7 @@ type Entry struct {
 // Outbound is a request to the upstream. It does not alias the harness's body.
 type Outbound struct {
 	Dialect Dialect
-	// Path is the route below /v1.
+	// Path is the route below /v1. For Gemini it is what follows the model's name there.
 	Path  string
 	Model string
 	// Messages holds the elements of the history, as JSON.
@@ -40,6 +40,8 @@ type Outbound struct {
 	Header http.Header
 	// Dropped names what the request held and the upstream is not sent.
 	Dropped []string
+	// DroppedTools names the types of the tools among those.
+	DroppedTools []string
 	// Take, if set, is offered the members of a chat reply or chunk, and of its
 	// choice, other than the message, usage and finish reason. The value is valid
 	// only during the call. Returning true keeps the member from the harness.
@@ -71,7 +73,7 @@ func (r *Request) Outbound(view []Entry, im Imposed) (*Outbound, error) {
 		for i := range view {
 			o.Messages[i] = view[i].Wire
 		}
-		o.Dropped = slices.Clone(r.dropped)
+		o.Dropped, o.DroppedTools = slices.Clone(r.dropped), r.droppedTools
 		r.Dialect.chatSettings(r, o)
 	}
 	o.Path = o.Dialect.layout().path
@@ -119,13 +121,13 @@ func (o *Outbound) copySettings(settings object) {
 }
 
 // Count returns the upstream request that counts the tokens of the harness view.
-// For a native upstream its Path is that of count_tokens; otherwise it is the
-// chat request whose prompt is to be counted.
+// For a native upstream its Path is that of the route that counts; otherwise it is
+// the chat request whose prompt is to be counted.
 func (r *Request) Count(im Imposed) (*Outbound, error) {
 	im.Sampling = nil
 	o, err := r.Outbound(r.View(), im)
-	if err == nil && o.Dialect == Messages {
-		o.Path += "/count_tokens"
+	if err == nil && o.Dialect != Chat {
+		o.Path = o.Dialect.layout().countPath
 	}
 	return o, err
 }
@@ -163,13 +165,14 @@ func (o *Outbound) Body(stream bool) []string {
 	}
 
 	tail := make([]byte, 0, 256)
-	if o.Model != "" {
+	inURL := o.Dialect == Gemini // the model, and whether to stream
+	if o.Model != "" && !inURL {
 		tail = rawjson.AppendString(append(tail, `,"model":`...), o.Model)
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Settings)) {
 		tail = append(append(rawjson.AppendString(append(tail, ','), name), ':'), o.Settings[name]...)
 	}
-	if stream {
+	if stream && !inURL {
 		tail = append(tail, `,"stream":true`...)
 		if o.Dialect == Chat {
 			tail = append(tail, `,"stream_options":{"include_usage":true}`...)

@@ -34,6 +34,8 @@ type Reader struct {
 	// not change after the first Read.
 	ForChat bool
 
+	given givenIDs
+
 	mu      sync.Mutex
 	dialect Dialect
 	known   map[knownKey]*seen
@@ -82,19 +84,33 @@ type run struct {
 // Read reads a request. The result refers to body until it is released. The
 // error is an [*Error].
 func (r *Reader) Read(d Dialect, h http.Header, body []byte) (*Request, error) {
+	return r.ReadAt(Target{Dialect: d}, h, body)
+}
+
+// ReadAt is Read for a request whose URL may say more than its dialect.
+func (r *Reader) ReadAt(t Target, h http.Header, body []byte) (*Request, error) {
 	if len(body) > math.MaxInt32 {
 		return nil, &Error{Kind: TooLarge, Message: "the request is larger than 2 GiB"}
 	}
-	req := &Request{Dialect: d, body: body, forChat: r.ForChat}
+	if t.Dialect == Gemini && t.Job == Count {
+		body = countedRequest(body)
+	}
+	req := &Request{Dialect: t.Dialect, body: body, forChat: r.ForChat, given: &r.given}
 	err := r.scan(req)
 	if syntax, ok := errors.AsType[*rawjson.SyntaxError](err); ok {
 		return nil, &Error{Kind: Invalid, Message: "the request body is not valid JSON: " + syntax.Error()}
 	}
-	if err == nil {
-		err = req.finish(h)
-	}
 	if err != nil {
 		return nil, err
+	}
+	if t.Model != "" {
+		req.settings = req.settings.With("model", t.Model, "stream", t.Stream)
+	}
+	if err := req.finish(h); err != nil {
+		return nil, err
+	}
+	if t.Dialect == Gemini {
+		r.given.restore(req)
 	}
 	return req, nil
 }
@@ -119,6 +135,9 @@ func (r *Reader) scan(req *Request) error {
 	i, more := rawjson.Enter(body, i, '}')
 	for more {
 		key, start, err := rawjson.ScanKey(body, i)
+		if req.Dialect == Gemini {
+			key = []byte(camelCase(string(key)))
+		}
 		if err == nil {
 			err = keys.Add(key, i)
 		}
@@ -174,7 +193,7 @@ func (r *Reader) member(req *Request, key string, i int) (int, error) {
 	case strings.EqualFold(key, l.history), strings.EqualFold(key, "tools"), strings.EqualFold(key, "model") && key != "model",
 		strings.EqualFold(key, l.system) && key != "":
 		// A server written in Go would take it for the member that we vouch for.
-		return 0, invalid(key, "must be written in lower case")
+		return 0, invalid(key, "must be written in lower case, or as the API's reference has it")
 	case len(req.settings) == MaxSettings:
 		return 0, &Error{Kind: TooLarge, Message: fmt.Sprintf("the request has more than %d settings", MaxSettings)}
 	}
@@ -188,7 +207,7 @@ func (r *Reader) member(req *Request, key string, i int) (int, error) {
 // history reads the conversation at body[i], and returns the index after it.
 func (r *Reader) history(req *Request, i int) (int, error) {
 	body, l := req.body, req.Dialect.layout()
-	if l.runs && i < len(body) && body[i] == '"' {
+	if l.lone != 0 && i < len(body) && body[i] == l.lone {
 		s, messages, err := r.recognise(req, historySlot, nil, i, l.history, -1)
 		if err != nil {
 			return 0, err
@@ -331,7 +350,7 @@ func (t *turn) end(req *Request) {
 	if t.elements > 1 {
 		i := len(req.Items) - 1
 		if t.last.run == nil || t.last.run.sum != t.sum {
-			m := req.Message(i)
+			m := req.asSent(i)
 			t.last.run = &run{t.sum, itemOf(&m, 0)}
 		}
 		where := req.Items[i].span

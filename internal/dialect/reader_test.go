@@ -176,7 +176,7 @@ func TestReaderKeepsNoTextAndStaysBounded(t *testing.T) {
 	for api, d := range dialects {
 		r, before := new(dialect.Reader), live()
 		for n := range 6000 {
-			must(r.Read(d, nil, fmt.Appendf(nil, `{%q:[{"role":"user","content":"%d %2000s"}]}`, api.History, n, "")))
+			must(r.Read(d, nil, fmt.Appendf(nil, `{%q:[{"role":"user","content":"%[2]d %[3]s","parts":{"text":"%[2]d"}}]}`, api.History, n, strings.Repeat(" ", 2000))))
 		}
 		if held := live() - before; held > 600<<10 {
 			t.Errorf("%s: the reader holds %d KB after 12 MB of messages", api.Name, held>>10)

@@ -50,6 +50,39 @@ func (h *history) end() {
 	}
 }
 
+// sharing returns how many entries at the start of the view go in one wire message.
+// Results share one, and so does what came in one with them.
+func (h *history) sharing(view []Entry) int {
+	n := 1
+	for n < len(view) && h.role(view[n-1]) == trace.Tool {
+		joined := view[n].Item >= 0 && h.r.Items[view[n].Item].Joined
+		if !joined && h.role(view[n]) != trace.Tool {
+			break
+		}
+		n++
+	}
+	return n
+}
+
+// byItem divides the parts of a wire message among its items: one for each result,
+// and then one for the rest.
+func byItem(parts []value, isResult func(value) bool) [][]value {
+	var items [][]value
+	var rest []value
+	for _, part := range parts {
+		if isResult(part) {
+			items = append(items, []value{part})
+		} else {
+			rest = append(rest, part)
+		}
+	}
+	return append(items, rest)
+}
+
+func sameValues(a, b []value) bool {
+	return slices.EqualFunc(a, b, func(a, b value) bool { return string(a) == string(b) })
+}
+
 // wireCallID returns the ID by which the upstream knows the call that a result answers.
 func wireCallID(wire string) value { return rawjson.ReadOnly(wire).Get("tool_call_id") }
 

@@ -164,7 +164,7 @@ func (r *Request) Answer(reply *Reply, m *trace.Message, kept []int) []byte {
 	if replaced || reply.calls != len(m.ToolCalls) {
 		// Log probabilities and the like would give away what is being kept back.
 		telling := func(m rawjson.Member) bool {
-			return m.Key != "usage" && (m.Value.IsArray() || m.Value.IsObject() || m.Key == "output_text")
+			return m.Key != "usage" && m.Key != "usageMetadata" && (m.Value.IsArray() || m.Value.IsObject() || m.Key == "output_text")
 		}
 		d.envelope, d.choice = slices.DeleteFunc(slices.Clone(d.envelope), telling), nil
 	}

@@ -51,6 +51,9 @@ type Request struct {
 	relayed    atomic.Bool  // to a native upstream
 	id         string       // of the reply, without a prefix
 	events     atomic.Int32 // how many have been written, where they are numbered
+	// For Gemini, place is the digest of the conversation, under which given notes the reply's calls.
+	place Digest
+	given *givenIDs
 }
 
 // Habits is what a harness does that its replies must allow for.
@@ -150,6 +153,22 @@ func (r *Request) elements(item Item) []value {
 // Message returns item i, which is parsed now if it was recognised by its hash.
 // The result does not alias the body.
 func (r *Request) Message(i int) trace.Message {
+	m := r.asSent(i)
+	if r.Dialect != Gemini {
+		return m
+	}
+	ids := r.Items[i].CallIDs // as restored
+	if m.Role == trace.Tool {
+		m.ToolCallID, m.Name = ids[0], ""
+	}
+	for j := range m.ToolCalls {
+		m.ToolCalls[j].ID = ids[j]
+	}
+	return m
+}
+
+// asSent returns item i with the call IDs that the harness wrote.
+func (r *Request) asSent(i int) trace.Message {
 	item := r.Items[i]
 	messages := r.parsed[item.span]
 	if messages == nil {
@@ -185,7 +204,7 @@ func (r *Request) readElement(d *decoder, v value) []trace.Message {
 	for _, m := range messages {
 		for i, p := range m.Content {
 			if p.Opaque != nil {
-				kind := clip(typeOf(value(p.Opaque)))
+				kind := clip(partKind(value(p.Opaque)))
 				d.drop("a result's " + kind)
 				m.Content[i] = trace.Part{Text: "[" + kind + " left out: this model cannot be shown it]"}
 			}

@@ -16,10 +16,15 @@ type responses struct{ openAI }
 
 func (responses) Name() string { return "responses" }
 func (responses) layout() layout {
-	return layout{path: "/responses", history: "input", system: "instructions", runs: true}
+	return layout{
+		path: "/responses", countPath: "/responses/input_tokens", countMember: "input_tokens",
+		history: "input", system: "instructions", runs: true, lone: '"',
+	}
 }
 
-func (responses) Routes() []Route { return []Route{{http.MethodPost, "/v1/responses", Turn}} }
+func (responses) Routes() []Route {
+	return []Route{{http.MethodPost, "/v1/responses", Turn}, {http.MethodPost, "/v1/responses/input_tokens", Count}}
+}
 
 // The types of the items by which a model calls a tool of the harness.
 const (
@@ -205,7 +210,7 @@ func readNamespace(d *decoder, t *toolset, list value, root, namespace string) {
 			readNamespace(d, t, o.Get("tools"), at+".tools", d.text(o, at, "name"))
 			continue
 		default:
-			if d.drop("tools." + kind); slices.Contains(unsupportedTools, kind) {
+			if d.dropTool(kind); slices.Contains(unsupportedTools, kind) {
 				d.unrelayable = "a tool of type " + kind
 			}
 			continue

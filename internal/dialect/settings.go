@@ -12,6 +12,8 @@ var otherPrompts = []string{
 	"prompt", "input_ids", "prompt_token_ids", "session_params", "previous_input_messages", "prompt_id", "litellm_system_prompt",
 }
 
+const oneChoice = "only one choice a request is supported; send the request again for another sample"
+
 // checkSettings refuses what would make the trace differ from what the model saw
 // and sampled. It ignores case, as a server written in Go does.
 func (d *decoder) checkSettings(dialect Dialect, settings object, root string) {
@@ -21,13 +23,16 @@ func (d *decoder) checkSettings(dialect Dialect, settings object, root string) {
 		case v.IsEmpty():
 		case slices.Contains(otherPrompts, name),
 			dialect == Responses && (name == "previous_response_id" || name == "conversation"),
+			dialect == Gemini && name == "cachedcontent",
 			dialect == Messages && name == "thread" && typeOf(v) != "create",
 			dialect == Messages && name == "resumption" && !v.Get("token").IsEmpty():
 			d.fail(at, sendAll, dialect.layout().history)
 		case name == "mock_response", name == "mock_tool_calls":
 			d.fail(at, "is not supported, as a gateway would return it in the model's name; use --model-script")
 		case name == "n" && string(v.AppendCanonical(nil)) != "1":
-			d.fail(at, "only one choice a request is supported; send the request again for another sample")
+			d.fail(at, oneChoice)
+		case dialect == Gemini && m.Key == generationConfig:
+			d.checkGenerationConfig(v, at)
 		case dialect == Chat && (name == "functions" || name == "function_call"):
 			d.fail(at, "is a legacy form that is not supported; use tools and tool_choice")
 		case dialect == Responses && name == "background" && v.IsTrue():

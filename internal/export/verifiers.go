@@ -207,7 +207,7 @@ func verifiersTools(chatTools []json.RawMessage) []object {
 	return tools
 }
 
-var endpoints = map[string]string{"chat": "/chat/completions", "messages": "/messages", "responses": "/responses"}
+var endpoints = map[string]string{"chat": "/chat/completions", "messages": "/messages", "responses": "/responses", "gemini": ":generateContent"}
 
 func (g *verifiersGraph) modelCalls() []object {
 	calls := []object{}

@@ -8,14 +8,15 @@ import (
 	"github.com/interpose/interpose/internal/rawjson"
 )
 
-// CountTokens returns the length of out's prompt. A native Messages upstream and
+// CountTokens returns the length of out's prompt. A native upstream and
 // the engines are asked. If there is nobody to ask or the answer fails, it is an
 // estimate: agents count only to decide when to compact. The error is ctx's.
 func (r *Route) CountTokens(ctx context.Context, out *dialect.Outbound) (int, error) {
 	c, count := &call{Client: r.client, engine: r.client.engine, out: out, header: r.headerFor(out), result: new(Result)}, 0
 	c.startSearch()
+	body, member := out.CountBody()
 	ask := func(url, field string) error {
-		return c.fetchJSON(ctx, c.request(url, out.Body(false)), func(v rawjson.Value) error {
+		return c.fetchJSON(ctx, c.request(url, body), func(v rawjson.Value) error {
 			count = v.Get(field).Int()
 			return nil
 		})
@@ -25,8 +26,8 @@ func (r *Route) CountTokens(ctx context.Context, out *dialect.Outbound) (int, er
 	}
 	var err error
 	switch c.server = r.pick(nil); {
-	case out.Dialect == dialect.Messages:
-		err = ask(c.server.api+out.Path, "input_tokens")
+	case member != "":
+		err = ask(c.server.url(out, false), member)
 	case c.engine == llamacpp:
 		err = c.applyTemplate(ctx, func(ids rawjson.Value) error {
 			count = len(ids.List())

@@ -108,7 +108,10 @@ func (c *Client) newRequest(ctx context.Context, r request) (*http.Request, erro
 	maps.Copy(req.Header, r.header)
 	req.Header.Set("User-Agent", "interpose")
 	if c.cfg.Key != "" {
-		dialect.Chat.SetKey(req.Header, c.cfg.Key) // gateways take it here, whatever the dialect
+		// Gateways take it here, whatever the dialect. Google would take it for an OAuth token.
+		if r.dialect != dialect.Gemini {
+			dialect.Chat.SetKey(req.Header, c.cfg.Key)
+		}
 		if r.dialect != nil {
 			r.dialect.SetKey(req.Header, c.cfg.Key)
 		}

@@ -42,14 +42,15 @@ const overflowCode = "context_length_exceeded"
 var (
 	// contextSize says that the context is exceeded, and mostly how long it is.
 	contextSize = lazyPhrases(
-		`maximum context length (?:is|of) (\d+)`,           // OpenAI, vLLM, SGLang
-		`maximum (?:model|context) length (?:of |\()(\d+)`, // vLLM
-		`model's context length \((\d+)`,                   // SGLang
-		`exceeds the maximum allowed length \((\d+)`,       // SGLang
-		`exceeds the available context size(?: \((\d+))?`,  // llama.cpp
-		`prompt is too long(?:: \d+ tokens > (\d+))?`,      // Anthropic
-		`exceed context limit: \d+ \+ \d+ > (\d+)`,         // Anthropic
-		`exceeds the context window`,                       // OpenAI
+		`maximum context length (?:is|of) (\d+)`,                // OpenAI, vLLM, SGLang
+		`maximum (?:model|context) length (?:of |\()(\d+)`,      // vLLM
+		`model's context length \((\d+)`,                        // SGLang
+		`exceeds the maximum allowed length \((\d+)`,            // SGLang
+		`exceeds the available context size(?: \((\d+))?`,       // llama.cpp
+		`prompt is too long(?:: \d+ tokens > (\d+))?`,           // Anthropic
+		`exceed context limit: \d+ \+ \d+ > (\d+)`,              // Anthropic
+		`exceeds the maximum number of tokens allowed \(?(\d+)`, // Gemini
+		`exceeds the context window`,                            // OpenAI
 		`input tokens exceed the configured limit of (\d+)`,
 		`maximum (?:allowed input|prompt) length (?:is|of) (\d+)`,      // GLM, xAI
 		`exceeded model token limit: (\d+)`,                            // Kimi
@@ -71,7 +72,7 @@ var (
 	promptSize = lazyPhrases(
 		`(?:prompt contains|request has) (\d+) input tokens`,
 		`(\d+) (?:tokens from|in) the (?:input )?messages`,
-		`(?:input|input length|request|prompt) \((?:length )?(\d+)`,
+		`(?:input|input length|input token count|request|prompt) \((?:length )?(\d+)`,
 		`(?:prompt is too long:|context limit:|messages resulted in) (\d+)`,
 	)
 	// withOutput says that the prompt and the tokens asked for are too long together.

@@ -38,7 +38,7 @@ func TestOverflowIsRecognised(t *testing.T) {
 		"Kimi":             {nested("Your request exceeded model token limit: 4096"), 0, 4096},
 		"LM Studio":        {nested("The model is loaded with context length of only 4096 tokens"), 0, 4096},
 		"Mistral":          {nested("Prompt contains 5000 tokens, too large for model with 4096 maximum context length"), 0, 4096},
-		"Gemini":           {nested("The input token count (5000) exceeds the maximum number of tokens allowed (4096)."), 0, 0},
+		"Gemini":           {nested("The input token count (5000) exceeds the maximum number of tokens allowed (4096)."), 5000, 4096},
 		"TGI":              {respond(422, `{"error":"Input validation error: `+"`inputs`"+` must have less than 4096 tokens. Given: 5000"}`), 0, 4096},
 		"Bedrock":          {nested("Input is too long for requested model."), 0, 0},
 		"MiniMax":          {nested("invalid params, context window exceeds limit"), 0, 0},

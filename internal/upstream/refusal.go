@@ -13,6 +13,7 @@ import (
 // model wrote. It is matched against an error's code and text.
 var unparsable = lazyPhrases(
 	`(malformed|incomplete)[ _](tool|function)[ _]call`,                                       // SGLang, Gemini
+	`unexpected_tool_call|too_many_tool_calls|malformed_response`,                             // Gemini
 	`HarmonyError|tokens remaining in message header|while expecting start token`,             // vLLM with gpt-oss
 	`failed to parse input at pos|model produced output that does not match`,                  // llama.cpp
 	`tool_use_failed|output_parse_failed|failed_generation`,                                   // Groq

@@ -75,6 +75,7 @@ func (r *Route) SampleWatched(ctx context.Context, out *dialect.Outbound, prior 
 	if limit, ok := c.outputLimits.Load(out.Model); ok {
 		lowerMaxTokens(out, limit.(int))
 	}
+	c.warnOfDroppedTools(out)
 	call := &call{Client: c, engine: c.engine, out: out, prior: prior, header: r.headerFor(out), rollout: r.id, watcher: watcher, result: res}
 	call.engine.askForTokens(out)
 	call.startSearch()
@@ -111,6 +112,26 @@ func (r *Route) SampleWatched(ctx context.Context, out *dialect.Outbound, prior 
 	}
 	return res, nil
 }
+
+// warnOfDroppedTools tells the user of each type of tool that the model is not offered, once.
+func (c *Client) warnOfDroppedTools(out *dialect.Outbound) {
+	for _, kind := range out.DroppedTools {
+		if c.toolWarnings.Load() >= maxToolWarnings {
+			return
+		}
+		_, told := c.droppedTools.LoadOrStore(kind, true)
+		if told {
+			continue
+		}
+		c.toolWarnings.Add(1)
+		log := c.log.Sample(nil) // it is said only once, so a burst of other lines must not hide it
+		log.Warn().Str("tool", kind).Msg("the agent offers a tool that has no form in Chat Completions, so the model does not get it. " +
+			"Declare it as a function tool, or relay requests with --model-api native")
+	}
+}
+
+// maxToolWarnings bounds what a client can have logged and remembered by making types up.
+const maxToolWarnings = 64
 
 func (r *Route) headerFor(out *dialect.Outbound) http.Header {
 	header := make(http.Header, len(out.Header)+8)
@@ -168,7 +189,7 @@ func (c *call) complete(ctx context.Context, out *dialect.Outbound, got *capture
 	if got != nil {
 		out.Take = got.take
 	}
-	err = c.send(ctx, c.request(c.server.api+out.Path, out.Body(stream)), func(resp *http.Response) (err error) {
+	err = c.send(ctx, c.request(c.server.url(out, stream), out.Body(stream)), func(resp *http.Response) (err error) {
 		// Servers do not all answer in the form that they were asked for.
 		kind := resp.Header.Get("Content-Type")
 		if strings.HasPrefix(kind, "text/event-stream") || stream && !strings.HasPrefix(kind, "application/json") {

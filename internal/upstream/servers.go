@@ -7,12 +7,16 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/interpose/interpose/internal/dialect"
 )
 
 // server is one of the model's URLs.
 type server struct {
 	api  string // under which /chat/completions is
 	root string // under which an engine's own routes are
+	// beta is api for Gemini, whose usual version is v1beta.
+	beta string
 
 	rollouts int
 	down     bool
@@ -30,11 +34,20 @@ func newServer(base string) (*server, error) {
 		return nil, fmt.Errorf("model URL %q is not like http://localhost:8000/v1", base)
 	}
 	path := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/chat/completions")
+	beta := path
 	if !versionSegment.MatchString(path) {
-		path += "/v1"
+		path, beta = path+"/v1", path+"/v1beta"
 	}
 	origin := u.Scheme + "://" + u.Host
-	return &server{api: origin + path, root: origin + strings.TrimSuffix(path, "/v1")}, nil
+	return &server{api: origin + path, beta: origin + beta, root: origin + strings.TrimSuffix(path, "/v1")}, nil
+}
+
+// url returns where a request goes.
+func (s *server) url(out *dialect.Outbound, stream bool) string {
+	if out.Dialect == dialect.Gemini {
+		return s.beta + out.URL(stream)
+	}
+	return s.api + out.URL(stream)
 }
 
 // Route is one rollout's way to the model. It keeps to one server, whose prefix

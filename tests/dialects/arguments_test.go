@@ -20,8 +20,8 @@ var almostJSON = []string{
 func TestAGuardedAgentCannotMendArguments(t *testing.T) {
 	observer := ic.Interceptor{Name: "observer", OnToolCall: func(context.Context, *ic.Call) ([]ic.Action, error) { return nil, nil }}
 	everyMode(t, func(t *testing.T, m mode) {
-		if m.upstream() == dt.Messages {
-			return // that API carries arguments as an object, so a provider cannot send these
+		if m.upstream() == dt.Messages || m.upstream() == dt.Gemini {
+			return // these APIs carry arguments as an object, so a provider cannot send these
 		}
 		for _, text := range almostJSON {
 			r := open(t, m, ic.Config{Interceptors: []ic.Interceptor{observer}}, ic.Options{})

@@ -84,7 +84,7 @@ func open(t *testing.T, m mode, cfg ic.Config, opts ic.Options) *rollout {
 }
 
 func (r *rollout) serveModel(w http.ResponseWriter, req *http.Request) {
-	if req.URL.Path != "/v1"+r.upstream().Path {
+	if req.URL.RequestURI() != r.upstream().RouteFor("asked-for", r.stream) {
 		http.NotFound(w, req)
 		return
 	}
@@ -121,7 +121,7 @@ func (r *rollout) send(path string, body []byte, header ...string) *http.Respons
 
 // ask sends an agent's next request, and returns the reply that must come.
 func (r *rollout) ask(a *dt.Agent, header ...string) []byte {
-	response := r.send("/v1"+r.api.Path, a.Body(), header...)
+	response := r.send(a.Route(), a.Body(), header...)
 	body := must(io.ReadAll(response.Body))
 	if response.StatusCode != http.StatusOK {
 		panic(fmt.Sprintf("%s: %s: %s", r.t.Name(), response.Status, body))

@@ -21,7 +21,7 @@ import (
 var marked = regexp.MustCompile(`[a-z]+-\d{4}`)
 
 func wordsOf(request dt.Object, api *dt.API) []string {
-	return marked.FindAllString(string(dt.JSON([]any{request["system"], request["instructions"], request[api.History]})), -1)
+	return marked.FindAllString(string(dt.JSON([]any{request["system"], request["instructions"], request["systemInstruction"], request[api.History]})), -1)
 }
 
 // untidy is an agent with every bad habit that real ones have.
@@ -162,6 +162,9 @@ var guard = ic.Interceptor{
 	},
 }
 
+// streams gives each API its random numbers.
+var streams = map[*dt.API]uint64{dt.Chat: 4, dt.Messages: 8, dt.Responses: 9, dt.Gemini: 4}
+
 func eachSeed(t *testing.T, cfg ic.Config, test func(*untidy)) {
 	everyMode(t, func(t *testing.T, m mode) {
 		for seed := range uint64(4) {
@@ -169,7 +172,7 @@ func eachSeed(t *testing.T, cfg ic.Config, test func(*untidy)) {
 				if m.stream {
 					seed += 100
 				}
-				u := &untidy{rollout: open(t, m, cfg, ic.Options{}), rng: rand.New(rand.NewPCG(seed, uint64(len(m.api.Name))))}
+				u := &untidy{rollout: open(t, m, cfg, ic.Options{}), rng: rand.New(rand.NewPCG(seed, streams[m.api]))}
 				u.guarded = len(cfg.Interceptors) > 0
 				u.setModel(u.model)
 				test(u)

@@ -118,7 +118,7 @@ func TestSystemMessageMidHistoryLeavesThePrefixAlone(t *testing.T) {
 			role = "user"
 		}
 		equal(t, "last message", dt.At(r.sent(-1), m.upstream().History, -1), any(dt.Object{"role": role, "content": "Now in French."}))
-	})
+	}, dt.Chat, dt.Messages, dt.Responses)
 }
 
 func TestTitleCallIsKeptAsASideBranch(t *testing.T) {

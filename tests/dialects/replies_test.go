@@ -54,7 +54,7 @@ func TestTurnIsStoredBeforeItsFirstByteArrives(t *testing.T) {
 			time.AfterFunc(100*time.Millisecond, func() { lock.Rollback() })
 			r.say(w, dt.Turn{Text: "Done."})
 		})
-		r.send("/v1"+m.api.Path, r.agent.Body())
+		r.send(r.agent.Route(), r.agent.Body())
 		equal(t, "stored", chain(t, must(reader.Trace(r.session.ID()))), []string{"harness|system|Be brief.", "harness|user|Fix it.", "model|assistant|Done."})
 	}, dt.Responses)
 }
@@ -67,14 +67,14 @@ func (r *rollout) held(model func(http.ResponseWriter)) []byte {
 		<-release
 		model(w)
 	})
-	stream := bufio.NewReader(r.send("/v1"+r.api.Path, r.agent.Body()).Body)
+	stream := bufio.NewReader(r.send(r.agent.Route(), r.agent.Body()).Body)
 	var seen string
 	for strings.Count(seen, "\n\n") < 3 {
 		seen += must(stream.ReadString('\n'))
 	}
 	close(release)
 	// Codex's idle timer ignores comments.
-	equal(r.t, "keep-alives are events", len(dt.Events([]byte(seen))) == 3, r.api != dt.Chat)
+	equal(r.t, "keep-alives are events", len(dt.Events([]byte(seen))) == 3, r.api == dt.Messages || r.api == dt.Responses)
 	return append([]byte(seen), must(io.ReadAll(stream))...)
 }
 
@@ -83,16 +83,20 @@ var overflows = map[string]string{
 	"SGLang":    `{"object":"error","message":"The input (5000 tokens) is longer than the model's context length (4096 tokens).","type":"BadRequestError","param":null,"code":400}`,
 	"SGLang 2":  `{"object":"error","message":"Requested token count exceeds the model's maximum context length of 4096 tokens. You requested a total of 6000 tokens: 5000 tokens from the input messages and 1000 tokens for the completion.","type":"BadRequestError","code":400}`,
 	"llama.cpp": `{"error":{"code":400,"message":"request (5000 tokens) exceeds the available context size (4096 tokens), try increasing it","type":"exceed_context_size_error","n_prompt_tokens":5000,"n_ctx":4096}}`,
+	"Google":    `{"error":{"code":400,"message":"The input token count (5000) exceeds the maximum number of tokens allowed (4096).","status":"INVALID_ARGUMENT"}}`,
 	"Anthropic": `{"type":"error","error":{"type":"invalid_request_error","message":"prompt is too long: 5000 tokens > 4096 maximum"}}`,
 }
 
-var tooLong = regexp.MustCompile(`^prompt is too long: \d+ tokens > 4096 maximum$`)
+var tooLong = map[*dt.API]*regexp.Regexp{
+	dt.Messages: regexp.MustCompile(`^prompt is too long: \d+ tokens > 4096 maximum$`),
+	dt.Gemini:   regexp.MustCompile(`^The input token count \(\d+\) exceeds the maximum number of tokens allowed \(4096\)\.$`),
+}
 
 func TestOverflowIsReportedInTheWordsThatEachAgentKnows(t *testing.T) {
 	for _, api := range dt.APIs {
 		check := func(what string, failure any) {
-			if api == dt.Messages {
-				equal(t, what, tooLong.MatchString(dt.Text(failure, "message")), true)
+			if tooLong[api] != nil {
+				equal(t, what, tooLong[api].MatchString(dt.Text(failure, "message")), true)
 			} else {
 				equal(t, what, dt.Text(failure, "code"), "context_length_exceeded")
 			}
@@ -102,7 +106,7 @@ func TestOverflowIsReportedInTheWordsThatEachAgentKnows(t *testing.T) {
 		for engine, body := range overflows {
 			refuse := func(w http.ResponseWriter) { http.Error(w, body, http.StatusBadRequest) }
 			prompt.setModel(func(w http.ResponseWriter, _ dt.Object) { refuse(w) })
-			response := prompt.send("/v1"+api.Path, prompt.agent.Body(), "X-Claude-Code-Session-Id", "s")
+			response := prompt.send(prompt.agent.Route(), prompt.agent.Body(), "X-Claude-Code-Session-Id", "s")
 			equal(t, api.Name+" status from "+engine, response.StatusCode, http.StatusBadRequest)
 			check(api.Name+" from "+engine, dt.Parse(must(io.ReadAll(response.Body)))["error"])
 
@@ -118,10 +122,10 @@ func TestOverflowIsReportedInTheWordsThatEachAgentKnows(t *testing.T) {
 }
 
 func TestEndedRolloutGetsAReplyThatNoClientRetries(t *testing.T) {
-	for api, status := range map[*dt.API]int{dt.Chat: 410, dt.Messages: 410, dt.Responses: 400} {
+	for api, status := range map[*dt.API]int{dt.Chat: 410, dt.Messages: 410, dt.Responses: 400, dt.Gemini: 410} {
 		r := open(t, mode{api: api}, ic.Config{}, ic.Options{})
 		r.seal()
-		response := r.send("/v1"+api.Path, r.agent.Body())
+		response := r.send(r.agent.Route(), r.agent.Body())
 		equal(t, api.Name, []any{response.StatusCode, response.Header.Get("X-Should-Retry")}, []any{status, "false"})
 	}
 }

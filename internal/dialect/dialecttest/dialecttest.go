@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/interpose/interpose/trace"
@@ -49,7 +50,7 @@ type API struct {
 }
 
 // APIs lists them all.
-var APIs = []*API{Chat, Messages, Responses}
+var APIs = []*API{Chat, Messages, Responses, Gemini}
 
 // Secret stands in each provider's reply where only that provider can read it:
 // as a signature, or as encrypted reasoning.
@@ -113,7 +114,29 @@ func (a *Agent) Report(results ...Result) { a.Elements = append(a.Elements, a.re
 // Body returns its next request.
 func (a *Agent) Body() []byte {
 	a.Members[a.History] = a.Elements
-	return JSON(a.Members)
+	if a.API != Gemini {
+		return JSON(a.Members)
+	}
+	members := maps.Clone(a.Members)
+	delete(members, "model")
+	delete(members, "stream")
+	return JSON(members)
+}
+
+// Route returns where its next request goes, below a rollout's URL.
+func (a *Agent) Route() string {
+	return a.RouteFor(Text(a.Members, "model"), a.Members["stream"] == true)
+}
+
+// RouteFor returns the route of a request, with the API's version.
+func (api *API) RouteFor(model string, stream bool) string {
+	switch {
+	case api != Gemini:
+		return "/v1" + api.Path
+	case stream:
+		return "/v1beta/models/" + model + ":streamGenerateContent?alt=sse"
+	}
+	return "/v1beta/models/" + model + api.Path
 }
 
 // Accept reads a reply, and adds it to the history.
@@ -138,6 +161,8 @@ func Events(body []byte) []Object {
 		name := ""
 		for line := range strings.SplitSeq(event, "\n") {
 			switch field, text, _ := strings.Cut(line, ": "); {
+			case strings.HasPrefix(line, "{"): // an error of Gemini's
+				events = append(events, Parse([]byte(line)))
 			case field == "event":
 				name = text
 			case field == "data" && text != "[DONE]":
