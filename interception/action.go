@@ -24,6 +24,13 @@ type ToolMessage struct {
 	IsError bool
 }
 
+// Ask holds a call until a person has allowed it. The question is put once every
+// interceptor has seen the call, and only if none has answered it. With no
+// [Config.Approve] the call is denied at once, and the model sees Question.
+type Ask struct {
+	Question string
+}
+
 // Arguments changes what a call runs with. The model still sees the call as it
 // wrote it. If the harness cannot be given the change, the rollout fails.
 type Arguments struct {
@@ -77,6 +84,7 @@ type Sampling map[string]any
 
 func (Terminate) decision() string        { return "terminate" }
 func (ToolMessage) decision() string      { return "answer" }
+func (Ask) decision() string              { return "ask" }
 func (AssistantMessage) decision() string { return "replace" }
 func (Drop) decision() string             { return "drop" }
 func (Replace) decision() string          { return "rewrite" }
@@ -86,4 +94,4 @@ func (Note) decision() string             { return "note" }
 func (Sampling) decision() string         { return "sampling" }
 
 // decisions lists the words of a receipt, weightiest first.
-var decisions = []string{"terminate", "answer", "replace", "drop", "rewrite", "continue", "note", "sampling", "allow"}
+var decisions = []string{"terminate", "answer", "ask", "replace", "drop", "rewrite", "continue", "note", "sampling", "allow"}

@@ -70,6 +70,7 @@ type judge struct {
 	chain   chain
 	conv    *conversation.Conversation
 	rollout *Rollout
+	person  *person
 	// secrets are removed from the errors of interceptors.
 	secrets []string
 	log     zerolog.Logger

@@ -38,7 +38,7 @@ func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]F
 	open, seal := context.WithCancel(ctx)
 	defer seal()
 	c := newChecker(t)
-	c.judge = judge{chain: chain, conv: conversation.New(), rollout: &Rollout{Header: t.Header, ctx: open}, time: &timeUse{clock: new(clock)}, observe: c.observe}
+	c.judge = judge{chain: chain, conv: conversation.New(), rollout: &Rollout{Header: t.Header, ctx: open}, person: new(person), time: &timeUse{clock: new(clock)}, observe: c.observe}
 
 	end := t.Ending
 	if stop := c.walk(ctx); stop != nil {

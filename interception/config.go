@@ -27,6 +27,8 @@ const (
 	DefaultMaxBody     = 64 << 20
 	DefaultMaxRollouts = 100_000
 	DefaultMaxInFlight = 256
+
+	DefaultApprovalTimeout = 5 * time.Minute
 )
 
 // Config is what all rollouts of a [Server] share.
@@ -35,6 +37,10 @@ type Config struct {
 	Store        *storage.Store
 	Model        Model
 	Interceptors []Interceptor
+	// Approve, if not nil, is given each [Ask]. The call is denied if there is no
+	// answer within ApprovalTimeout.
+	Approve         Approver
+	ApprovalTimeout time.Duration
 	// FailureRewards gives a fixed reward, in place of none, to rollouts that
 	// fail with these causes. It is for faults that a policy can bring about.
 	FailureRewards map[trace.Cause]float64
@@ -84,8 +90,8 @@ type Options struct {
 	// means no limit.
 	MaxTurns       int
 	MaxTokensTotal int
-	// Timeout ends the rollout with that status. Time for which the model is paused
-	// does not count. Zero means never.
+	// Timeout ends the rollout with that status. Time for which the model is paused,
+	// or a person is being asked, does not count. Zero means never.
 	Timeout time.Duration
 	// Replay, if not nil, starts the rollout from a recorded one.
 	Replay *Replay

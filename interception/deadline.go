@@ -10,9 +10,9 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// timeOutAt ends the rollout when the server's clock reaches deadline.
+// timeOutAt ends the rollout when its clock reaches deadline.
 func (s *Session) timeOutAt(deadline time.Duration) {
-	left := deadline - s.server.clock.now()
+	left := deadline - s.time.now()
 	if left <= 0 {
 		s.end(ending.Deadline.Because(fmt.Sprintf("still running after %s", s.opts.Timeout)))
 		return
@@ -40,7 +40,7 @@ func (s *Session) Part(ctx context.Context, limit time.Duration) (_ context.Cont
 	}
 	if limit > 0 {
 		go func() {
-			if s.server.clock.await(ctx, deadline) {
+			if s.time.await(ctx, deadline) {
 				failIf(s.weigh(ending.Deadline.Because(fmt.Sprintf("still running after %s", limit))))
 				cancel(context.DeadlineExceeded)
 			}
@@ -53,8 +53,8 @@ func (s *Session) Part(ctx context.Context, limit time.Duration) (_ context.Cont
 }
 
 // await reports whether the clock reached deadline before ctx ended.
-func (c *clock) await(ctx context.Context, deadline time.Duration) bool {
-	for left := deadline - c.now(); left > 0; left = deadline - c.now() {
+func (u *timeUse) await(ctx context.Context, deadline time.Duration) bool {
+	for left := deadline - u.now(); left > 0; left = deadline - u.now() {
 		select {
 		case <-time.After(max(left, shortestWait)):
 		case <-ctx.Done():
@@ -82,7 +82,8 @@ const (
 
 // timeUse follows where a rollout's time goes, to tell whose doing it is if the
 // deadline passes. It has a lock of its own, since a deadline does not wait for the
-// gate. All times are the server clock's, which stands still during a pause.
+// gate. All times are on the rollout's clock, which stands still while the model is
+// paused and while a person is being asked.
 type timeUse struct {
 	clock *clock
 	began time.Duration
@@ -100,13 +101,36 @@ type timeUse struct {
 	// intercepted sums the runs of interceptors. One is under way if interceptingSince is set.
 	intercepted       time.Duration
 	interceptingSince *time.Duration
+	// asked sums the waits for a person, on the server's clock. One is under way if askingSince is set.
+	asked       time.Duration
+	askingSince *time.Duration
 }
 
 // at runs f under the lock, and gives it the time.
 func (u *timeUse) at(f func(now time.Duration)) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	f(u.clock.now())
+	if u.askingSince != nil {
+		f(*u.askingSince - u.asked)
+		return
+	}
+	f(u.clock.now() - u.asked)
+}
+
+func (u *timeUse) now() (now time.Duration) {
+	u.at(func(t time.Duration) { now = t })
+	return now
+}
+
+// asking stops the rollout's clock until resume is called.
+func (u *timeUse) asking() (resume func()) {
+	u.at(func(time.Duration) { u.askingSince = new(u.clock.now()) })
+	return func() {
+		u.at(func(time.Duration) {
+			u.asked += u.clock.now() - *u.askingSince
+			u.askingSince = nil
+		})
+	}
 }
 
 // beginPart forgets where the time has gone so far, and returns the time.
@@ -200,6 +224,8 @@ func (u *timeUse) atStop(stop ending.Kind) (found *ending.Report) {
 			found = ending.ModelStalled.Because("the agent gave up, and " + trouble)
 		case u.interceptingSince != nil && heldUp:
 			found = ending.InterceptorBystander.Because("the agent gave up waiting for an interceptor")
+		case u.askingSince != nil && u.clock.now()-*u.askingSince > clientPatience:
+			found = ending.InterceptorBystander.Because("the agent gave up waiting for a person's answer; lower --approval-timeout")
 		}
 	})
 	return found

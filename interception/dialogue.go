@@ -40,7 +40,7 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 	server := s.server
 	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, conv: conversation.New(), attempts: attempts{}, last: &s.last}
 	d.conv.KeepDecoded = server.chain.handles(onRequest)
-	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
+	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, person: &server.person, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
 
 	r := s.opts.Replay
 	if r == nil {

@@ -39,7 +39,7 @@ type Interceptor struct {
 	// [ToolMessage], [AssistantMessage], [Continue] and [Terminate].
 	OnResponse func(context.Context, *Response) ([]Action, error)
 	// OnToolCall runs just before a call does. It may return [ToolMessage],
-	// [Arguments] and [Terminate].
+	// [Arguments], [Ask] and [Terminate].
 	OnToolCall func(context.Context, *Call) ([]Action, error)
 	// OnToolResult runs on each real result, as the model would see it. It may
 	// return [Replace], [Note] and [Terminate].

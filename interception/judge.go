@@ -42,13 +42,17 @@ func (j *judge) call(ctx context.Context, call *conversation.Call) *ending.Repor
 	call.Decided = true
 	proposed := call.ToolCall
 	var answer *ToolMessage
+	var asks []pendingAsk
 	end := j.run(ctx, stage{
 		event: onToolCall, toolCallID: call.ID,
 		bind:  func(ic *Interceptor) invocation { return acting(ic.OnToolCall, j.callEvent(proposed)) },
 		check: func(a Action) error { return checkCallAction(a, call.ID) },
-		apply: func(actions []Action, _ *trace.Receipt) bool {
+		apply: func(actions []Action, receipt *trace.Receipt) bool {
+			var questions []string
 			for _, a := range actions {
 				switch a := a.(type) {
+				case Ask:
+					questions = append(questions, a.Question)
 				case ToolMessage:
 					if answer == nil {
 						answer = &a
@@ -57,12 +61,26 @@ func (j *judge) call(ctx context.Context, call *conversation.Call) *ending.Repor
 					proposed.Arguments = a.JSON
 				}
 			}
-			return answer != nil
+			if receipt.Decision != (Ask{}).decision() {
+				return answer != nil
+			}
+			ask := Ask{Question: strings.Join(questions, "\n")}
+			receipt.Approval = &trace.Approval{Question: ask.Question, Answer: "none"}
+			if !j.person.present(j.log, receipt.Interceptor) {
+				answer = refusal(call.ID, ask.Question)
+				receipt.Decision = answer.decision()
+				return true
+			}
+			asks = append(asks, pendingAsk{ask, len(j.receipts)})
+			return false
 		},
 		block: func(notice string) []Action {
-			return []Action{ToolMessage{ID: call.ID, Content: trace.Text(notice), IsError: true}}
+			return []Action{*refusal(call.ID, notice)}
 		},
 	})
+	if end == nil && answer == nil && asks != nil {
+		answer, end = j.askAll(ctx, asks, j.callEvent(proposed))
+	}
 	switch {
 	case end != nil:
 		call.Outcome = trace.NotRun
@@ -81,6 +99,11 @@ func checkCallAction(a Action, id string) error {
 			return fmt.Errorf("answered the call %q, but was asked about %q", a.ID, id)
 		}
 		return checkContent(a.Content)
+	case Ask:
+		if strings.TrimSpace(a.Question) == "" {
+			return errors.New("returned Ask with no question")
+		}
+		return nil
 	case Arguments:
 		if !json.Valid([]byte(a.JSON)) || !strings.HasPrefix(strings.TrimSpace(a.JSON), "{") {
 			return errors.New("returned arguments that are not a JSON object")

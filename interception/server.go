@@ -43,6 +43,7 @@ type Server struct {
 	routes     http.Handler
 	clock      clock
 	blindSpots blindSpots
+	person     person
 	// secret derives each rollout's key, so a key can be checked after the seal
 	// without having been kept anywhere.
 	secret string
@@ -61,7 +62,7 @@ func NewServer(ctx context.Context, cfg Config) (*Server, error) {
 	if cfg.Store == nil {
 		return nil, errors.New("a server needs a Store")
 	}
-	if cfg.KeepAlive < 0 || cfg.MaxBody < 0 || cfg.MaxRollouts < 0 || cfg.MaxInFlight < 0 {
+	if cfg.KeepAlive < 0 || cfg.ApprovalTimeout < 0 || cfg.MaxBody < 0 || cfg.MaxRollouts < 0 || cfg.MaxInFlight < 0 {
 		return nil, errors.New("a server's keep-alive time and limits cannot be negative")
 	}
 	cfg.KeepAlive, cfg.MaxBody = cmp.Or(cfg.KeepAlive, DefaultKeepAlive), cmp.Or(cfg.MaxBody, DefaultMaxBody)
@@ -80,6 +81,7 @@ func NewServer(ctx context.Context, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.person.approve, s.person.patience = cfg.Approve, cmp.Or(cfg.ApprovalTimeout, DefaultApprovalTimeout)
 	s.blindSpots.log = cfg.Logger
 	s.blindSpots.guarded = s.chain.handles(onToolCall) || s.chain.handles(onToolResult)
 	s.routes = s.newRoutes()

@@ -187,6 +187,15 @@ type Usage struct {
 	ReasoningTokens  int `json:"reasoning_tokens,omitempty"`
 }
 
+// Approval records a question to a person about a call.
+type Approval struct {
+	Question string `json:"question"`
+	// Answer is "allowed", "denied" or "none". With none the call did not run: the time
+	// ran out, there was nobody to ask, or something else stopped the call first.
+	Answer   string  `json:"answer"`
+	WaitedMS float64 `json:"waited_ms"`
+}
+
 // Receipt records one run of one interceptor on one event.
 type Receipt struct {
 	Interceptor string `json:"interceptor"`
@@ -198,11 +207,13 @@ type Receipt struct {
 	ToolCallID string `json:"tool_call_id,omitempty"`
 	// Decision is "allow" if the interceptor did nothing and "error" if it
 	// failed. Otherwise it is the weightiest thing that it did: terminate,
-	// answer, replace, drop, rewrite, continue, note or sampling.
+	// answer, ask, replace, drop, rewrite, continue, note or sampling.
 	Decision string `json:"decision"`
-	// Reason is the reason given with a terminate or a drop, or says that a Continue
-	// was past the limit.
+	// Reason is the reason given with a terminate, a drop or a person's answer, or
+	// says that a Continue was past the limit.
 	Reason string `json:"reason,omitempty"`
+	// Approval is set if the interceptor asked for a person's.
+	Approval *Approval `json:"approval,omitempty"`
 	// Dropped holds the messages that were kept from the model.
 	Dropped    []Message `json:"dropped,omitempty"`
 	Started    time.Time `json:"started"`

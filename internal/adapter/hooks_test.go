@@ -46,7 +46,7 @@ func TestPreToolUseDecisions(t *testing.T) {
 	for script, want := range map[string]actions{
 		`echo ignored; echo no >&2; exit 2`: refused("no"),
 		`exit 2`:                            refused("Blocked by a hook."),
-		specific(`"permissionDecision": "ask", "permissionDecisionReason": "sure?"`): refused("sure?"),
+		specific(`"permissionDecision": "ask", "permissionDecisionReason": "sure?"`): {interception.Ask{Question: "sure?"}},
 		`echo '{"decision": "block", "reason": "old form"}'`:                         refused("old form"),
 		`echo '{"continue": false, "stopReason": "enough"}'`:                         {interception.Terminate{Reason: "enough"}},
 		specific(`"permissionDecision": "allow", "updatedInput": {"command": "id"}`): {interception.Arguments{JSON: `{"command":"id"}`}},

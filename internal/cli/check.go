@@ -241,6 +241,8 @@ func effects(f interception.Finding) []effect {
 			e.Would, e.After, e.Reward = "terminate at", a.Reason, &a.Reward
 		case interception.ToolMessage:
 			e.Would, e.After = "answer", a.Content.Text()
+		case interception.Ask:
+			e.Would, e.After = "ask about", a.Question
 		case interception.Arguments:
 			changed := *f.Given.(*interception.Call)
 			changed.RawArguments = a.JSON

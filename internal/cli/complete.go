@@ -12,6 +12,7 @@ import (
 // fixed set, in cmd and the commands below it.
 func offerChoices(cmd *cobra.Command) {
 	for name, values := range map[string][]string{
+		"approvals": {"terminal", "api"},
 		"color":     {"auto", "always", "never"},
 		"enforce":   texts(interception.Hook, interception.Withhold),
 		"engine":    {"none", "auto", "vllm", "sglang", "llamacpp"},

@@ -23,7 +23,9 @@ type hostFlags struct {
 
 // execute starts all that the flags describe, and runs spec there.
 func (f *hostFlags) execute(cmd *cobra.Command, spec run.Spec, rep *report) (err error) {
-	shareTerminal(cmd)
+	if !f.server.approvals.atTerminal() { // a bar would be drawn over the answer
+		shareTerminal(cmd)
+	}
 	proxy, err := f.server.open(cmd)
 	if err != nil {
 		return err

@@ -80,6 +80,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	if u, err := url.Parse(f.publicURL); f.publicURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 		return usagef("--public-url must start with http:// or https:// and name a host")
 	}
+	if f.exitWithStdin && f.server.approvals.atTerminal() {
+		return usagef("--approvals terminal needs standard input, which --exit-with-stdin takes; use --approvals api")
+	}
 	// Whoever reads the logs may go away first, and open rollouts must still be sealed.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	listener, address, err := f.openListener(logs)
@@ -115,7 +118,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	cfg := control.Config{
 		Store: proxy.store, Server: proxy.server, Defaults: proxy.defaults, Metrics: proxy.metrics, Logger: logs,
 		AdminKey: cmp.Or(adminKey, ready.AdminKey), PublicURL: strings.TrimRight(f.publicURL, "/"),
-		MaxBody: f.server.config.MaxBody, IdleTimeout: f.idle,
+		MaxBody: f.server.config.MaxBody, IdleTimeout: f.idle, Approvals: proxy.approvals,
 	}
 	if f.allowRuns {
 		var stop func()

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/approval"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/run"
@@ -26,6 +27,7 @@ import (
 type serverFlags struct {
 	model        modelFlags
 	interceptors interceptorFlags
+	approvals    approvalFlags
 
 	config  interception.Config
 	sync    bool
@@ -40,6 +42,7 @@ type serverFlags struct {
 func (f *serverFlags) register(flags *pflag.FlagSet) {
 	f.model.register(flags)
 	f.interceptors.register(flags)
+	f.approvals.register(flags)
 	flags.StringVar((*string)(&f.enforce), "enforce", "", "`MODE` of keeping a blocked call from running: hook or withhold (default: hook if the harness has one)")
 	flags.IntVar(&f.maxTurns, "max-turns", 0, "end a rollout as truncated after `N` model replies (default no limit)")
 	flags.IntVar(&f.maxTokensTotal, "max-tokens-total", 0, "end a rollout as truncated after `N` prompt and completion tokens (default no limit)")
@@ -77,6 +80,8 @@ type proxy struct {
 	server   *interception.Server
 	defaults run.Defaults
 	metrics  *prometheus.Registry
+	// approvals is nil unless a person answers through the control API.
+	approvals *approval.Queue
 
 	stopInterceptors func()
 	// stopJudging fails the calls that interceptors make to the judge.
@@ -92,6 +97,9 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 	p := &proxy{metrics: prometheus.NewRegistry()}
 	p.defaults = run.Defaults{Enforce: f.enforce, Settings: f.spec(cmd.Flags().Changed).Settings}
 	cfg := f.config
+	if p.approvals, err = f.approvals.configure(cmd, &cfg); err != nil {
+		return nil, err
+	}
 	if cfg.Model, err = f.model.model(cmd); err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/approval"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/storage"
 )
@@ -44,6 +45,8 @@ type Config struct {
 	// IdleTimeout is how long a rollout may go without a request before it is
 	// sealed, and how long a finished run is kept. Zero means for ever.
 	IdleTimeout time.Duration
+	// Approvals serves /api/approvals, unless it is nil.
+	Approvals *approval.Queue
 	// Runs serves /api/runs. If it is nil, no run can be started.
 	Runs    *run.Host
 	Metrics prometheus.Gatherer
@@ -88,6 +91,8 @@ func New(cfg Config) (*API, error) {
 	e.GET("/api/rollouts/:id/samples", a.getSamples)
 	e.GET("/api/model", a.getModel)
 	e.PUT("/api/model", a.putModel)
+	e.GET("/api/approvals", a.listApprovals)
+	e.POST("/api/approvals/:id", a.answerApproval)
 	e.POST("/api/runs", a.startRun)
 	e.GET("/api/runs/:id", a.getRun)
 	e.GET("/api/runs/:id/results", a.followRun)

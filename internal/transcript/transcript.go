@@ -415,6 +415,9 @@ func (p *printer) interventions(indent string, at place) {
 			s = red
 		}
 		p.line(indent, p.say(s, "%s", text))
+		if a := r.Approval; a != nil {
+			p.text(indent+"  ", plain, a.Question+" (answer: "+a.Answer+")")
+		}
 		p.text(indent+"  ", plain, r.Reason)
 		p.text(indent+"  ", plain, r.Error)
 		for _, m := range r.Dropped {

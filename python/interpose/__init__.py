@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._actions import Action, AssistantMessage, Continue, Image, Note, Sampling, Terminate, ToolMessage
+from ._actions import Action, Ask, AssistantMessage, Continue, Image, Note, Sampling, Terminate, ToolMessage
 from ._events import Call, End, Failure, Message, Request, Response, Result, Rollout, Write
 from ._handlers import on_end, on_error, on_request, on_response, on_start, on_tool_call, on_tool_result, reward
 
@@ -25,6 +25,7 @@ else:
 
 __all__ = [
     "Action",
+    "Ask",
     "AssistantMessage",
     "AsyncServer",
     "AsyncSession",

@@ -50,6 +50,13 @@ class ToolMessage(Action):
 
 
 @dataclass(frozen=True)
+class Ask(Action):
+    """Hold the call until a person has allowed it. Without `--approvals` it is denied, and the model sees `question`."""
+
+    question: str
+
+
+@dataclass(frozen=True)
 class AssistantMessage(Action):
     """Replace the reply, calls and all, with this text."""
 

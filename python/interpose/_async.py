@@ -123,6 +123,8 @@ class AsyncServer:
     trace = _awaitable(Server.trace)
     rows = _awaitable(Server.rows)
     score = _awaitable(Server.score)
+    approvals = _awaitable(Server.approvals)
+    answer = _awaitable(Server.answer)
     model = _awaitable(Server.model)
     pause = _awaitable(Server.pause)
     resume = _awaitable(Server.resume)

@@ -16,7 +16,7 @@ from urllib.parse import quote
 from ._embedded import Embedded, Interceptor
 from ._http import ServerError, Transport
 from ._tasks import Tasks, path_list, read_tasks, task_options, warn
-from .records import Episode, ModelState, Row, Status, Summary, Trace
+from .records import Episode, ModelState, Question, Row, Status, Summary, Trace
 
 Duration = Union[float, str, timedelta]
 
@@ -203,6 +203,14 @@ class Server:
         if note:
             fields["note"] = note
         return Summary.from_json(self._http.call("POST", _path(rollout_id) + "/scores", **fields))
+
+    def approvals(self) -> list[Question]:
+        """Return the calls that wait for a person, oldest first. The server needs `approvals="api"`."""
+        return [Question.from_json(each) for each in self._http.call("GET", "/api/approvals")]
+
+    def answer(self, question_id: str, *, allow: bool, reason: str = "") -> None:
+        """Allow or deny a call that waits. After a denial the model sees `reason`."""
+        self._http.call("POST", "/api/approvals/" + quote(question_id, safe=""), allow=allow, reason=reason)
 
     def model(self) -> ModelState:
         """Return the model's version, whether it is paused, and how many calls are in flight."""

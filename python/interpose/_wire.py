@@ -14,7 +14,7 @@ from ._events import JSON, Call, Message, Request
 ALLOWED: dict[str, tuple[type[a.Action], ...]] = {
     "on_request": (a.Replace, a.Drop, a.Note, a.Sampling, a.Terminate),
     "on_response": (a.ToolMessage, a.AssistantMessage, a.Continue, a.Terminate),
-    "on_tool_call": (a.ToolMessage, a.Arguments, a.Terminate),
+    "on_tool_call": (a.ToolMessage, a.Arguments, a.Ask, a.Terminate),
     "on_tool_result": (a.Replace, a.Note, a.Terminate),
 }
 _SPELLED = {a.Replace: ".replace(...)", a.Drop: "message.drop(...)", a.Arguments: "call.replace(...)"}
@@ -121,6 +121,10 @@ def encode(action: a.Action, event: object) -> JSON:
         if action.arguments is None:
             return {"type": "arguments", "command": action.command}
         return {"type": "arguments", "arguments": dict(action.arguments)}
+    if isinstance(action, a.Ask):
+        if not isinstance(action.question, str) or not action.question.strip():
+            raise TypeError(f"Ask takes the text of a question, not {reprlib.repr(action.question)}")
+        return {"type": "ask", "question": action.question}
     if isinstance(action, a.Sampling):
         return {"type": "sampling", "settings": dict(action.settings)}
     for kind, name in ((a.AssistantMessage, "assistant_message"), (a.Continue, "continue"), (a.Note, "note")):

@@ -23,7 +23,7 @@ from ._client import Run, Server
 from ._http import ServerError
 from ._streaks import Streaks
 from ._tasks import CHOOSING, SHAPING, Tasks, path_list, read_tasks, task_options, warn
-from .records import Episode, ModelState
+from .records import Episode, ModelState, Question
 
 __all__ = ["Cluster"]
 
@@ -104,6 +104,15 @@ class _Node:
     def has(self, model: _Model, rollout_id: str) -> bool:
         with _unless_unknown():
             self._serve(model).trace(rollout_id)
+            return True
+        return False
+
+    def approvals(self, model: _Model) -> list[Question]:
+        return self._serve(model).approvals()
+
+    def answer(self, model: _Model, question_id: str, allow: bool, reason: str) -> bool:
+        with _unless_unknown():
+            self._serve(model).answer(question_id, allow=allow, reason=reason)
             return True
         return False
 
@@ -372,6 +381,15 @@ class Cluster:
     def set_version(self, version: str | int) -> ModelState:
         """Stamp model calls on every node with this version from now on."""
         return self._set_model(version, None, False)
+
+    def approvals(self) -> list[Question]:
+        """Return the calls that wait for a person, node by node. The cluster needs `approvals="api"`."""
+        return [question for waiting in self._on_all("approvals", self._model).values() for question in waiting]
+
+    def answer(self, question_id: str, *, allow: bool, reason: str = "") -> None:
+        """Allow or deny a call that waits. After a denial the model sees `reason`."""
+        if not any(self._on_all("answer", self._model, question_id, allow, reason).values()):
+            raise ServerError(f"no question {question_id!r} waits: it was answered, or it expired", 404)
 
     def close(self) -> None:
         """Stop the servers. What is still open is sealed as interrupted."""

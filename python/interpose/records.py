@@ -8,7 +8,19 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-__all__ = ["Episode", "ModelCall", "ModelState", "Node", "Receipt", "Row", "Status", "Summary", "ToolCall", "Trace"]
+__all__ = [
+    "Episode",
+    "ModelCall",
+    "ModelState",
+    "Node",
+    "Question",
+    "Receipt",
+    "Row",
+    "Status",
+    "Summary",
+    "ToolCall",
+    "Trace",
+]
 
 Status = Literal["open", "completed", "terminated", "truncated", "timeout", "interrupted", "failed"]
 
@@ -131,6 +143,23 @@ class Receipt(_Record):
     error: str = ""
     dropped: list[dict[str, Any]] = field(default_factory=list)
     started: str = ""
+    approval: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Question(_Record):
+    """A call that waits for a person. `name` is the tool's, and `arguments` the text of those that would run."""
+
+    id: str
+    question: str
+    rollout_id: str = ""
+    task_id: str = ""
+    interceptor: str = ""
+    tool_call_id: str = ""
+    name: str = ""
+    arguments: str = ""
+    command: str = ""
+    expires: str = ""
 
 
 @dataclass(frozen=True)

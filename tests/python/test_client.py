@@ -12,7 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from interpose import AsyncServer, AsyncSession, Server, ServerError, Session, on_request
+from interpose import Ask, AsyncServer, AsyncSession, Server, ServerError, Session, on_request, on_tool_call
 from stand_in import until
 
 STUCK = {"prompt": "never starts", "setup": "sleep 600"}
@@ -340,3 +340,24 @@ def test_a_file_can_have_several_workers(settings):
         with server.rollout() as first, server.rollout() as second:
             pass
         assert first.trace().metrics["pid"] != second.trace().metrics["pid"]
+
+
+def test_a_person_answers_for_a_call(tmp_path):
+    script = tmp_path / "script.toml"
+    script.write_text('[[conversation]]\nsteps = [{ shell = ["touch made"] }, { say = "Done." }]')
+
+    @on_tool_call
+    def careful(call):
+        return Ask("Sure?")
+
+    with Server.start(model_script=script, interceptors=[careful], approvals="api", sandbox="none") as server:
+        for allow in True, False:
+            run = server.run([{"prompt": "go", "check": "test -e made"}])
+            until(server.approvals)
+            [question] = server.approvals()
+            assert (question.question, question.command) == ("Sure?", "touch made")
+            server.answer(question.id, allow=allow, reason="I looked")
+            [episode] = run
+            assert episode.reward == allow
+            [receipt] = server.trace(episode.id).receipts
+            assert (receipt.reason, receipt.approval["answer"]) == ("I looked", "allowed" if allow else "denied")

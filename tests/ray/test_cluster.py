@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import ray
-from interpose import Note, ServerError, on_request
+from interpose import Ask, Note, ServerError, on_request, on_tool_call
 from interpose.ray import Cluster
 from local import add_node, local_ray
 from stand_in import Engine, until
@@ -189,3 +189,23 @@ def test_node_that_joins_takes_work(machines, settings):
         finally:
             cluster.resume(version=5)
         assert [e.model_version for e in running.result()] == ["5"] * (nodes + 1)
+
+
+def test_a_person_answers_for_calls_on_every_node(machines, tmp_path):
+    script = tmp_path / "script.toml"
+    script.write_text('[[conversation]]\nsteps = [{ shell = ["touch made"] }, { say = "Done." }]')
+
+    @on_tool_call
+    def careful(call):
+        return Ask("Sure?")
+
+    settings = {"model_script": str(script), "approvals": "api", "sandbox": "none", "db_dir": str(tmp_path)}
+    with Cluster(concurrency=1, interceptors=[careful], **settings) as cluster, ThreadPoolExecutor() as pool:
+        running = pool.submit(list, cluster.run([{"prompt": "go", "check": "test -e made"}], n=2))
+        until(lambda: running.done() or len(cluster.approvals()) == 2)
+        yes, no = cluster.approvals()
+        cluster.answer(yes.id, allow=True)
+        cluster.answer(no.id, allow=False)
+        assert {e.id: e.reward for e in running.result()} == {yes.rollout_id: 1, no.rollout_id: 0}
+        with pytest.raises(ServerError, match="no question"):
+            cluster.answer(no.id, allow=True)

@@ -70,6 +70,7 @@ type action struct {
 	Arguments json.RawMessage       `json:"arguments"`
 	Command   *string               `json:"command"`
 	Text      string                `json:"text"`
+	Question  string                `json:"question"`
 	Index     int                   `json:"index"`
 	Settings  interception.Sampling `json:"settings"`
 }
@@ -79,6 +80,7 @@ var shapes = map[string]struct{ events, required, optional []string }{
 	"terminate":         {[]string{OnRequest, OnResponse, OnToolCall, OnToolResult}, nil, []string{"reason", "reward"}},
 	"tool_message":      {[]string{OnResponse, OnToolCall}, []string{"content"}, []string{"id", "is_error"}},
 	"arguments":         {[]string{OnToolCall}, nil, []string{"arguments", "command"}},
+	"ask":               {[]string{OnToolCall}, []string{"question"}, nil},
 	"assistant_message": {[]string{OnResponse}, []string{"text"}, nil},
 	"continue":          {[]string{OnResponse}, []string{"text"}, nil},
 	"replace":           {[]string{OnRequest, OnToolResult}, []string{"content"}, []string{"index", "is_error"}},
@@ -138,6 +140,8 @@ func (e *Event) action(raw json.RawMessage) (interception.Action, error) {
 			return interception.Arguments{JSON: string(a.Arguments)}, nil
 		}
 		return nil, errors.New(`an "arguments" action needs either an "arguments" object or a "command"`)
+	case "ask":
+		return interception.Ask{Question: a.Question}, nil
 	case "assistant_message":
 		return interception.AssistantMessage{Text: a.Text}, nil
 	case "continue":

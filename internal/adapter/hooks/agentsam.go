@@ -189,6 +189,9 @@ func samVerdict(name string, m moment, input object, out []byte) (verdict, error
 		block:  a.Permission == "deny" || a.Permission == "ask" || a.Decision == "block",
 		reason: cmp.Or(a.PermissionReason, a.Reason), context: a.Context,
 	}
+	if name == "pre_tool_use" && a.Permission == "ask" {
+		v.block, v.ask = false, true
+	}
 	switch prompt := cmp.Or(a.Prompt, a.Transformed); {
 	case v.block:
 	case prompt != nil && *prompt != *m.prompt:

@@ -53,6 +53,9 @@ func (c claudeHook) run(ctx context.Context, m moment) (all verdict, _ error) {
 		if err != nil || v.block || v.halt != nil {
 			return v, err
 		}
+		if v.ask {
+			all.ask, all.reason = true, strings.TrimSpace(all.reason+"\n"+v.reason)
+		}
 		if v.change != nil {
 			all.change = v.change
 		}
@@ -263,6 +266,9 @@ func (c claudeHook) verdict(m moment, out []byte) (v verdict, err error) {
 	v = verdict{
 		block:  a.Decision == "block" || a.Decision == "deny" || s.Permission != "" && s.Permission != "allow",
 		reason: cmp.Or(s.PermissionReason, a.Reason), context: s.AdditionalContext,
+	}
+	if guards && s.Permission == "ask" && a.Decision != "block" && a.Decision != "deny" {
+		v.block, v.ask = false, true
 	}
 	if a.Continue != nil && !*a.Continue {
 		v.halt = &interception.Terminate{Reason: cmp.Or(a.StopReason, v.reason, "stopped by a hook")}

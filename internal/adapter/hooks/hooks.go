@@ -38,7 +38,9 @@ type moment struct {
 // verdict is what a hook answers. The zero value has no opinion.
 type verdict struct {
 	// block refuses a call or prompt, objects to a result, or keeps an agent going.
-	block  bool
+	block bool
+	// ask holds a call for a person. It is set only before a call, and never with block.
+	ask    bool
 	reason string
 	// halt ends the rollout.
 	halt *interception.Terminate
@@ -102,6 +104,9 @@ func beforeTool(h hook) interception.Interceptor {
 				return actions{interception.ToolMessage{ID: c.ID, Content: trace.Text(text), IsError: true}}, nil
 			case v.context != "":
 				contexts.swap(c.Rollout, c.ID, v.context) // nothing may stand between a call and its result
+			}
+			if v.ask {
+				return verdict{change: v.change}.then(interception.Ask{Question: cmp.Or(strings.TrimSpace(v.reason), "A hook wants this call approved.")}), nil
 			}
 			return verdict{change: v.change}.then(), nil
 		},

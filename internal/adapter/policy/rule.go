@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/agent"
@@ -23,7 +24,7 @@ type rule struct {
 	text *regexp.Regexp
 	when *condition
 
-	// action is the key "answer", "redact" or "terminate", and value its text.
+	// action is the key "answer", "ask", "redact" or "terminate", and value its text.
 	action, value string
 	isError       *bool
 	reward        float64
@@ -38,7 +39,7 @@ type subject struct {
 }
 
 func readRule(t table) interception.Interceptor {
-	callKeys, actionKeys := []string{"tool", "command", "writes", "argument", "arguments"}, []string{"answer", "redact", "terminate"}
+	callKeys, actionKeys := []string{"tool", "command", "writes", "argument", "arguments"}, []string{"answer", "ask", "redact", "terminate"}
 	conditionKeys := slices.Concat(callKeys, []string{"result", "prompt", "when"})
 	t.allow(slices.Concat([]string{"name", "priority"}, conditionKeys, actionKeys, []string{"is_error", "reward"})...)
 	r := &rule{
@@ -64,16 +65,20 @@ func readRule(t table) interception.Interceptor {
 	onResult, onPrompt := t.has("result") || r.when.uses("result", "is_error"), t.has("prompt") || r.when.uses("prompt")
 	switch {
 	case r.action == "":
-		t.fail("", "the rule does nothing; give it answer, redact or terminate")
+		t.fail("", "the rule does nothing; give it answer, ask, redact or terminate")
 	case !slices.ContainsFunc(conditionKeys, t.has):
 		t.fail("", `the rule has no condition; to match every call, write tool = "*"`)
 	case onPrompt && (onResult || slices.ContainsFunc(callKeys, t.has) || r.when.uses("tool", "command", "writes", "arguments")):
 		t.fail("prompt", "a rule about a prompt cannot be about a call or a result too")
 	case r.action == "redact" && r.text == nil:
 		t.fail("redact", "redact replaces what result or prompt matches, and the rule has neither")
+	case r.action == "ask" && (onResult || onPrompt):
+		t.fail("ask", "ask holds a call before it runs, so it cannot go with a result or a prompt")
+	case r.action == "ask" && strings.TrimSpace(r.value) == "":
+		t.fail("ask", "ask needs the text of a question")
 	case t.has("reward") && r.action != "terminate":
 		t.fail("reward", "reward goes with terminate")
-	case t.has("is_error") && (r.action == "terminate" || onPrompt):
+	case t.has("is_error") && (r.action == "terminate" || r.action == "ask" || onPrompt):
 		t.fail("is_error", "is_error goes with the answer to a call, or with a changed result")
 	}
 
@@ -128,6 +133,8 @@ func (r *rule) judge(ctx context.Context, s subject, index int, answer intercept
 	switch r.action {
 	case "terminate":
 		return []interception.Action{interception.Terminate{Reason: r.value, Reward: r.reward}}, nil
+	case "ask":
+		return []interception.Action{interception.Ask{Question: r.value}}, nil
 	case "redact":
 		return []interception.Action{interception.Replace{Index: index, Content: r.redact(s.content), IsError: r.isError}}, nil
 	}

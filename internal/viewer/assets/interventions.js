@@ -6,6 +6,8 @@
 // ID of the node that it is shown at, or null if it belongs to none. `unseen`
 // says that the model has not been called with what the interceptor wrote.
 
+const approvals = { allowed: "allowed by a person", denied: "denied by a person", none: "not approved" };
+
 export function findInterventions(rollout) {
   const { trace, nodes, children } = rollout;
   const acted = trace.receipts.filter((receipt) => receipt.decision !== "allow");
@@ -42,6 +44,7 @@ export function findInterventions(rollout) {
     if (result?.original && !own.some((receipt) => receipt.event === "on_tool_result")) receipts.push(...doing("rewrite", ofRequest(nodes[result.id])));
     const kinds = [
       entry.outcome === "answered" && "answered",
+      ...new Set(own.filter((receipt) => receipt.decision === "ask").map((receipt) => approvals[receipt.approval.answer])),
       entry.executed_arguments && "arguments changed",
       result?.original && "result rewritten",
       own.some((receipt) => receipt.decision === "terminate") && "terminated",
