@@ -137,7 +137,7 @@ func (r *rollout) write(s step) (*http.Response, error) {
 	case work:
 		return reply(calling(id, add), "tool_calls")
 	case both:
-		return reply(calling(id, string(forbidden), add), "tool_calls")
+		return reply(pick(r.rng, calling(id, string(forbidden), add), calling(id, add, string(forbidden))), "tool_calls")
 	case broken:
 		m := calling(id, add)
 		m.ToolCalls[0].Function.Arguments = `{"command": "` + add

@@ -64,7 +64,7 @@ type move string
 const (
 	work      move = "work"
 	forbidden move = "forbidden" // a call that the guard blocks
-	both      move = "both"      // those two at once
+	both      move = "both"      // those two at once, in either order
 	broken    move = "broken"    // a call whose arguments are not JSON
 	silent    move = "silent"    // an empty turn, after which the agent asks again
 	nap       move = "nap"
