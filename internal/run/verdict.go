@@ -18,6 +18,8 @@ func (f Finding) judged(passReward float64) Finding {
 	}
 	unstarted := slices.IndexFunc(failed, func(t Try) bool { return t.unstarted })
 	switch {
+	case len(solved) == 0 && len(unsolved) > 0 && unsolved[0].unstarted:
+		return because(SolutionFails, unsolved[0], "the task's sandbox fails, so the solution cannot be tried")
 	case len(solved) == 0 && len(unsolved) > 0:
 		return because(SolutionFails, unsolved[0], "the solution gets %s", unsolved[0].outcome())
 	case len(unsolved) > 0:
