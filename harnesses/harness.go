@@ -59,7 +59,7 @@ type Rollout struct {
 	Hooks bool
 	// System, if not empty, replaces the agent's system prompt.
 	System string
-	// History holds the user and assistant messages that come before the prompt, such as worked examples.
+	// History holds the messages that come before the prompt, such as worked examples.
 	History []trace.Message
 	// Turns holds the prompt, and then each further user turn.
 	Turns []trace.Content

@@ -75,6 +75,39 @@ func TestHistoryIsContextAndNeverTrains(t *testing.T) {
 	}
 }
 
+func TestCallsInTheHistoryNeitherRunNorTrain(t *testing.T) {
+	prompt := []fields{
+		{"role": "user", "content": "Look."},
+		{"type": "function_call", "call_id": "1", "name": "bash", "arguments": `{"command": "touch ran"}`},
+		{"type": "function_call_output", "call_id": "1", "output": "4"},
+		{"role": "user", "content": "So?"},
+	}
+	guard := interception.Interceptor{Name: "guard", OnToolCall: func(context.Context, *interception.Call) ([]interception.Action, error) {
+		return []interception.Action{interception.Terminate{Reward: -1}}, nil
+	}}
+	for _, name := range []string{"chat", "bash"} {
+		t.Run(name, func(t *testing.T) {
+			r := chatRig(t, scripted.Step{Say: "Four."}, guard)
+			job := r.job(fields{"system": "Add.", "prompt": prompt, "check": "test ! -e ran"})
+			job.Harness = harness(t, name, harnesses.Options{})
+			summary, err := r.Run(t.Context(), job)
+			must(t, err)
+			expect(t, summary, "completed 1")
+			sent := r.model.Requests()[0].Messages
+			if got := said(sent); got != "system: Add. | user: Look. | assistant:  | tool: 4 | user: So?" || len(sent[2].ToolCalls) != 1 {
+				t.Errorf("the model got %v", sent)
+			}
+			recorded, err := r.store.Trace(summary.ID)
+			must(t, err)
+			for i, node := range recorded.Nodes {
+				if node.Sampled != (i == 5) {
+					t.Errorf("node %d is %+v", i, node)
+				}
+			}
+		})
+	}
+}
+
 // ownHarness is one that was written before tasks had a history.
 type ownHarness struct{ harnesses.Harness }
 

@@ -32,10 +32,17 @@ func (t *Task) readPrompt(prompt rawjson.Value, pictures *pictures) error {
 		return errors.New("has no user message")
 	}
 
-	// All up to the last assistant message is history. Each user message after it is a turn.
+	if err := checkCalls(messages); err != nil {
+		return err
+	}
+
+	// Each of the user messages at the end is a turn. All before them is history.
 	first := len(messages)
 	for first > 0 && messages[first-1].Role == trace.User {
 		first--
+	}
+	if messages[len(messages)-1].Role == trace.Tool {
+		return Unsupportedf("ends with a tool's result, and a rollout begins only at a user message")
 	}
 	if first == len(messages) {
 		return Unsupportedf("ends with an assistant message, so there is nothing to answer: end it with a user message")
@@ -90,29 +97,57 @@ func readMessages(prompt rawjson.Value, pictures *pictures) ([]trace.Message, er
 		if m.Role == trace.Assistant {
 			m.Reasoning = cmp.Or(item.Get("reasoning_content").Text(), strings.Join(reasoning, "\n"))
 		}
-		messages, reasoning = append(messages, m), nil
+		reasoning = nil
+		// Responses has each call as an item of its own, after the text of its turn.
+		if last := len(messages) - 1; isCallItem(item) && last >= 0 && messages[last].Role == trace.Assistant {
+			messages[last].ToolCalls = append(messages[last].ToolCalls, m.ToolCalls...)
+			messages[last].Reasoning += m.Reasoning
+		} else {
+			messages = append(messages, m)
+		}
 	}
 	return messages, nil
 }
 
-func readMessage(item rawjson.Value, pictures *pictures) (trace.Message, error) {
-	m := trace.Message{Role: roleOf(item), Name: item.Get("name").Text()}
-	if m.Role == trace.Tool || !item.Get("tool_calls").IsEmpty() || strings.Contains(item.Get("type").Text(), "_call") {
-		return m, Unsupportedf("tool calls and their results are not supported in a prompt")
+func readMessage(item rawjson.Value, pictures *pictures) (m trace.Message, err error) {
+	switch kind := item.Get("type").Text(); {
+	case isCallItem(item):
+		call, err := readCall(item.Get("call_id"), item)
+		return trace.Message{Role: trace.Assistant, ToolCalls: []trace.ToolCall{call}}, err
+	case kind == "function_call_output":
+		return readResult(item.Get("call_id"), item.Get("output"))
+	case strings.Contains(kind, "_call"):
+		return m, Unsupportedf("an item of type %q is not supported: a prompt's tool calls must be those of functions", kind)
 	}
-	var err error
+
+	m = trace.Message{Role: roleOf(item), Name: item.Get("name").Text()}
+	content := item.Get("content")
 	switch m.Role {
 	case trace.User:
-		m.Content, err = readTurn(item.Get("content"), pictures)
-	case trace.System, trace.Assistant:
-		m.Content, err = readContent(item.Get("content"), nil)
-		if err == nil && !m.Content.IsText() {
-			err = fmt.Errorf("a message of role %q must be text", m.Role)
+		m.Content, err = readTurn(content, pictures)
+	case trace.System:
+		m.Content, err = readText(m.Role, content)
+	case trace.Assistant:
+		m.ToolCalls, err = readCalls(item.Get("tool_calls"))
+		onlyCalls := len(m.ToolCalls) > 0 && content.IsNull()
+		if err == nil && !onlyCalls {
+			m.Content, err = readText(m.Role, content)
 		}
+	case trace.Tool:
+		return readResult(item.Get("tool_call_id"), content)
 	default:
-		err = fmt.Errorf("role %q is not one of system, user and assistant", m.Role)
+		err = fmt.Errorf("role %q is not one of system, user, assistant and tool", m.Role)
 	}
 	return m, err
+}
+
+// readText reads the content of a message that cannot hold pictures.
+func readText(role trace.Role, raw rawjson.Value) (trace.Content, error) {
+	content, err := readContent(raw, nil)
+	if err == nil && !content.IsText() {
+		err = fmt.Errorf("a message of role %q must be text", role)
+	}
+	return content, err
 }
 
 func (t *Task) readUserTurns(turns rawjson.Value, pictures *pictures) error {
