@@ -122,7 +122,8 @@ func TestOptionsThatDoNotApplyAreRefused(t *testing.T) {
 		opts Options
 		want string
 	}{
-		{"gemini", Options{}, "use bash, chat, claude, codex or command"},
+		{"other", Options{}, "use bash, chat, claude, codex, gemini, mini, opencode, pi, qwen or command, or a profile FILE.toml"},
+		{"none.toml", Options{}, "none.toml"},
 		{"bash", Options{Bin: "x"}, "takes no program"},
 		{"bash", Options{Args: []string{"--fast"}}, "takes --command-timeout"},
 		{"bash", Options{Args: []string{"--max-output=0"}}, "above 0"},

@@ -2,7 +2,6 @@ package harnesses
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/agent"
@@ -10,7 +9,7 @@ import (
 
 // Options adjusts a built-in harness. [New] refuses one that does not apply.
 type Options struct {
-	// Bin is the agent's program. If empty, claude and codex are looked for on PATH.
+	// Bin is the agent's program. If empty, it is looked for on PATH.
 	Bin string
 	// Command is shell text that the command harness runs in place of Bin.
 	Command string
@@ -20,7 +19,7 @@ type Options struct {
 	Env []string
 	// MCPServers is offered to claude or codex, by name.
 	MCPServers map[string]MCPServer
-	// ContextWindow tells claude or codex how many tokens the model holds, so that
+	// ContextWindow tells the agent how many tokens the model holds, so that
 	// it compacts in time. Zero leaves the agent's own guess.
 	ContextWindow int
 }
@@ -37,12 +36,13 @@ type MCPServer struct {
 	Headers map[string]string `json:"headers,omitempty"`
 }
 
-// New returns the built-in harness "bash", "chat", "claude", "codex" or "command". It
-// finds the agent's program and asks it for its version.
+// New returns the built-in harness "bash", "chat", "claude", "codex", "gemini", "mini",
+// "opencode", "pi", "qwen" or "command", or that of a profile file whose name ends in ".toml".
+// It finds the agent's program and asks it for its version.
 func New(ctx context.Context, name string, opts Options) (Harness, error) {
-	profile := agent.Named(name)
-	if profile == nil {
-		return nil, fmt.Errorf("unknown harness %q: use %s", name, agent.Names())
+	profile, err := agent.Require(name)
+	if err != nil {
+		return nil, err
 	}
 	program, err := profile.Start(ctx, agent.Options{
 		Bin: opts.Bin, Command: opts.Command, Args: opts.Args, Env: opts.Env, MCPServers: agentServers(opts.MCPServers), ContextWindow: opts.ContextWindow,

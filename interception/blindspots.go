@@ -38,7 +38,7 @@ func (b *blindSpots) warnIfNoCalls() {
 	}
 	b.noCalls.Do(func() {
 		b.log.Warn().Msg("the guards on tool calls and results saw nothing: no tool call was made. " +
-			"If the agent reads commands out of the model's text, they ran unguarded; judge them in on_response and on_request")
+			"If the agent reads commands out of the model's text, they ran unguarded; give it a profile with [calls] (--harness FILE.toml)")
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/trace"
@@ -38,7 +39,9 @@ func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]F
 	open, seal := context.WithCancel(ctx)
 	defer seal()
 	c := newChecker(t)
-	c.judge = judge{chain: chain, conv: conversation.New(), rollout: &Rollout{Header: t.Header, ctx: open}, person: new(person), time: &timeUse{clock: new(clock)}, observe: c.observe}
+	profile, _ := agent.Find(t.Harness) // a profile's file may be on another machine
+	rollout := &Rollout{Header: t.Header, ctx: open, tools: cmp.Or(profile, agent.Generic).Tools()}
+	c.judge = judge{chain: chain, conv: conversation.New(), rollout: rollout, person: new(person), time: &timeUse{clock: new(clock)}, observe: c.observe}
 
 	end := t.Ending
 	if stop := c.walk(ctx); stop != nil {
@@ -57,6 +60,8 @@ type checker struct {
 	// samples holds the model call of each sampled node, and outcomes that of each tool call.
 	samples  map[int]trace.ModelCall
 	outcomes map[string]trace.Outcome
+	// inText holds the calls in the text of each reply.
+	inText map[int][]trace.ToolCall
 	// mappings holds what each node stands for, once it has been in a prompt.
 	mappings []*conversation.Mapping
 	// dropped holds the recorded receipts whose dropped prompts, which are in no
@@ -77,7 +82,7 @@ type checker struct {
 
 func newChecker(t *trace.Trace) *checker {
 	c := &checker{
-		trace: t, samples: map[int]trace.ModelCall{}, outcomes: map[string]trace.Outcome{},
+		trace: t, samples: map[int]trace.ModelCall{}, outcomes: map[string]trace.Outcome{}, inText: conversation.CallsInText(t),
 		mappings: make([]*conversation.Mapping, len(t.Nodes)), neverRan: map[string]bool{},
 	}
 	for _, call := range t.ModelCalls {
@@ -292,17 +297,22 @@ func (c *checker) reply(ctx context.Context, n trace.Node) *ending.Report {
 	for _, tc := range n.Message.ToolCalls {
 		r.calls = append(r.calls, c.judge.conv.AddCall(tc))
 	}
+	for _, tc := range c.inText[n.ID] {
+		r.calls = append(r.calls, c.judge.conv.AddCallInText(tc))
+	}
 	v, end := c.judge.reply(ctx, r)
 
 	var unanswered []*conversation.Call
 	for _, call := range r.calls {
 		c.neverRan[call.ID] = v.replacement != nil
-		if v.replacement == nil && call.Answer == nil && c.outcomes[call.ID] == trace.Unknown {
+		ranInText := call.InText && c.outcomes[call.ID] == trace.Executed && !blockedInText(r.calls)
+		hasNoResult := ranInText || c.outcomes[call.ID] == trace.Unknown
+		if v.replacement == nil && call.Answer == nil && hasNoResult {
 			unanswered = append(unanswered, call)
 		}
 	}
-	if c.toolsOf(n.ID) != nil {
-		c.unanswered, c.offered = unanswered, r.record.Tools
+	if c.toolsOf(n.ID) != nil || len(c.inText) > 0 {
+		c.unanswered, c.offered = unanswered, c.toolsOf(n.ID)
 	}
 	return end
 }
@@ -312,7 +322,7 @@ func (c *checker) continued(n trace.Node) (count int) {
 	for n.Parent != nil {
 		n = c.trace.Nodes[*n.Parent]
 		isNote := n.Origin == trace.FromInterceptor && n.Message.Role == trace.User
-		if n.Hidden && len(n.Message.ToolCalls) == 0 {
+		if n.Hidden && len(n.Message.ToolCalls)+len(c.inText[n.ID]) == 0 {
 			count++
 		} else if !isNote {
 			break

@@ -80,6 +80,9 @@ type Options struct {
 	Workspace string
 	// Workdir and Home are passed on as [Rollout.Workdir] and [Rollout.Home].
 	Workdir, Home string
+	// Profile names the agent, by the name of its harness or the path of a profile
+	// file. If empty, that is the header's Harness, or else the agent that a request identifies.
+	Profile string
 	// Enforce is [Withhold] if empty.
 	Enforce Enforce
 	// Sampling is imposed on every request, whatever the harness asks for.

@@ -3,6 +3,7 @@ package interception
 import (
 	"context"
 
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/replay"
@@ -15,9 +16,10 @@ import (
 // the [Session] gives it that ending.
 type dialogue struct {
 	// ctx is the session's, and is cancelled by the ending.
-	ctx    context.Context
-	server *Server
-	opts   *Options
+	ctx     context.Context
+	server  *Server
+	opts    *Options
+	profile *agent.Profile
 
 	conv     *conversation.Conversation
 	judge    judge
@@ -38,7 +40,7 @@ type dialogue struct {
 
 func newDialogue(s *Session, rollout *Rollout) *dialogue {
 	server := s.server
-	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, conv: conversation.New(), attempts: attempts{}, last: &s.last}
+	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, profile: s.profile, conv: conversation.New(), attempts: attempts{}, last: &s.last}
 	d.conv.KeepDecoded = server.chain.handles(onRequest)
 	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, person: &server.person, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
 

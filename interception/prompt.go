@@ -47,6 +47,9 @@ func (d *dialogue) judgeResults(placed *conversation.Placement, sender *agent.Pr
 			end = d.judgeResult(sender, r.Call, r.Mapping)
 		}
 	}
+	for _, call := range placed.RanInText() {
+		end = cmp.Or(end, d.report(call, false))
+	}
 	if call := placed.Unasked(); call != nil && end == nil {
 		end = d.report(call, false)
 	}
@@ -115,7 +118,7 @@ func (d *dialogue) question(placed *conversation.Placement, at progress) questio
 	q.afresh = placed.GoesOnFrom() == nil
 	q.prose = func() conversation.Prose {
 		prose := placed.Prose(q.unseen)
-		if len(prose.Results)+len(prose.Doubts) > 0 {
+		if !prose.Expected && len(prose.Results)+len(prose.Doubts) > 0 {
 			d.server.blindSpots.warnOfRetelling()
 		}
 		return prose

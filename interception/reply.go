@@ -24,7 +24,15 @@ func (d *dialogue) judgeReply(placed *conversation.Placement, sender *agent.Prof
 	for _, call := range calls {
 		call.Hooked = hooksWork && sender.Hooked(call.Name)
 	}
-	return d.judge.reply(d.ctx, reply{message: m, calls: calls, label: placed.Label, record: s.record, continued: p.continued})
+	for _, tc := range d.profile.Calls.Read(m.Text()) {
+		tc.ID = placed.Dialect.NewCallID()
+		calls = append(calls, d.conv.AddCallInText(tc))
+	}
+	v, end := d.judge.reply(d.ctx, reply{message: m, calls: calls, label: placed.Label, record: s.record, continued: p.continued})
+	if end == nil && v.replacement == nil && !blockedInText(calls) {
+		end = d.checkChangesInText(m, calls)
+	}
+	return v, end
 }
 
 // committed is what a turn does after a commit: it gives the harness the outcome,
@@ -39,10 +47,14 @@ type committed struct {
 func (d *dialogue) commit(placed *conversation.Placement, p prompt, s sample, v replyVerdict) committed {
 	ended := d.ctx.Err() != nil
 	released := !ended && v.replacement == nil
+	whole := blockedInText(v.calls)
 	for _, call := range v.calls {
-		if !released {
+		switch {
+		case !released:
 			call.Withdraw()
-		} else if call.Hooked || call.Answer == nil {
+		case whole:
+			withholdBeside(call)
+		case call.Hooked || call.Answer == nil:
 			call.Release()
 		}
 	}
@@ -57,12 +69,13 @@ func (d *dialogue) commit(placed *conversation.Placement, p prompt, s sample, v 
 	if ended {
 		return committed{}
 	}
-	turn := &conversation.Turn{Base: p.base, Node: sampled, Calls: v.calls}
+	turn := &conversation.Turn{Base: p.base, Node: sampled}
+	turn.Calls, turn.InText = splitCalls(v.calls)
 	reply := s.Reply
 	if v.replacement != nil {
 		record := trace.Node{Branch: placed.Label.Declared, Agent: placed.Label.Agent, Replaces: sampled.Ref(), Hidden: again}
 		turn.Node = d.conv.Add(p.tip, conversation.Written(trace.Assistant, v.replacement.Text), record)
-		turn.Calls = nil
+		turn.Calls, turn.InText = nil, nil
 		reply = &dialect.Reply{FinishReason: "stop", Usage: reply.Usage}
 		d.last.replaced()
 	}
@@ -98,6 +111,9 @@ func (d *dialogue) hide(placed *conversation.Placement, at progress, turn *conve
 	for _, call := range turn.Calls {
 		next.tip = d.conv.Add(next.tip, call.Answer, record)
 	}
+	if len(turn.InText) > 0 {
+		next.tip = d.conv.Add(next.tip, answerInText(turn.InText), record)
+	}
 	if continued != nil {
 		next.tip = d.conv.Add(next.tip, conversation.Written(trace.User, continued.Text), record)
 		next.continued = at.continued + 1
@@ -126,6 +142,7 @@ func (d *dialogue) deliver(placed *conversation.Placement, turn *conversation.Tu
 		out.message = new(*out.message)
 		out.message.ToolCalls = calls
 	}
+	out.message = d.withChangesInText(out.message, turn.InText)
 	placed.Deliver(turn, out.message)
 	return out
 }

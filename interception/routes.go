@@ -154,7 +154,7 @@ func readRequest(s *Session, c *caller, reader *dialect.Reader) (request, *diale
 	if refusal != nil {
 		return request{}, refusal
 	}
-	sender := agent.Recognise(s.opts.Harness, c.r.Header)
+	sender := s.profile.Recognise(c.r.Header)
 	label, refusal := sender.Label(c.r.Header, req)
 	if refusal != nil {
 		return request{}, refusal

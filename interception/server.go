@@ -20,6 +20,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/upstream"
@@ -98,11 +99,15 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	if err := opts.complete(s.cfg.Model.Name); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}
+	profile, err := opts.profile()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
+	}
 	if err := s.reserve(); err != nil {
 		return nil, err
 	}
 	defer s.opens.Done()
-	session, err := s.newSession(opts)
+	session, err := s.newSession(opts, profile)
 	s.mu.Lock()
 	s.opening--
 	if err == nil {
@@ -170,14 +175,23 @@ func (o *Options) complete(model string) error {
 	return dialect.CheckSampling(o.Sampling)
 }
 
-func (s *Server) newSession(opts Options) (*Session, error) {
+// profile returns that of the rollout's agent. A harness written in Go may have any name.
+func (o *Options) profile() (*agent.Profile, error) {
+	if o.Profile != "" {
+		return agent.Require(o.Profile)
+	}
+	p, err := agent.Find(o.Harness)
+	return cmp.Or(p, agent.Generic), err
+}
+
+func (s *Server) newSession(opts Options, profile *agent.Profile) (*Session, error) {
 	rec, err := s.cfg.Store.Begin(opts.Header)
 	if err != nil {
 		return nil, fmt.Errorf("begin rollout: %w", err)
 	}
 	used := &timeUse{clock: &s.clock, began: s.clock.now()}
 	session := &Session{
-		server: s, opts: opts, key: s.key(opts.ID), rec: rec, idle: time.Now(), time: used,
+		server: s, opts: opts, profile: profile, key: s.key(opts.ID), rec: rec, idle: time.Now(), time: used,
 		log:    s.cfg.Logger.With().Str("rollout", opts.ID).Logger(),
 		reader: dialect.Reader{ForChat: !s.cfg.Model.Native},
 		sampler: sampler{
@@ -186,7 +200,7 @@ func (s *Server) newSession(opts Options) (*Session, error) {
 			imposed: dialect.Imposed{Model: s.cfg.Model.Name, Native: s.cfg.Model.Native, Sampling: opts.Sampling},
 		},
 	}
-	rollout := &Rollout{Header: opts.Header, Workspace: opts.Workspace, Workdir: opts.Workdir, Home: opts.Home}
+	rollout := &Rollout{Header: opts.Header, Workspace: opts.Workspace, Workdir: cmp.Or(opts.Workdir, profile.Workdir), Home: opts.Home, tools: profile.Tools()}
 	rollout.ctx, session.endRollout = context.WithCancel(context.Background())
 	session.ctx, session.cancel = context.WithCancel(context.Background())
 	session.dialogue = newDialogue(session, rollout)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/storage"
@@ -21,6 +22,7 @@ import (
 type Session struct {
 	server  *Server
 	opts    Options
+	profile *agent.Profile
 	key     string
 	rec     *storage.Recorder
 	log     zerolog.Logger

@@ -111,7 +111,7 @@ func (d *dialogue) after(call *conversation.Call, content trace.Content, isError
 	}
 	mp, isNew := call.Result(content, isError)
 	if isNew {
-		end = d.judgeResult(agent.Recognise(d.opts.Harness, nil), call, mp)
+		end = d.judgeResult(d.profile, call, mp)
 		call.Tell(mp)
 	}
 	told := cmp.Or(mp.Told, mp.Entry)

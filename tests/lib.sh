@@ -28,6 +28,9 @@ apt_install() (
   $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 )
 
+# npm_install PACKAGE...: a COMMAND for once, which sets dir.
+npm_install() { npm install --prefix "$dir" --no-audit --no-fund --loglevel=error "$@"; }
+
 # venv NAME PYTHON REQUIREMENT...: make the virtual environment $INTERPOSE_TOOLS/NAME.
 venv() {
   once uv _make_uv uv==0.13.8

@@ -111,8 +111,9 @@ type LedgerEntry struct {
 	// call: one that the harness reported and no recorded turn proposed.
 	Node    *int    `json:"node"`
 	Outcome Outcome `json:"outcome"`
-	// Arguments is set for a nested call, which has no message to hold them,
-	// and ParentID if the harness named the call that it came from.
+	// Arguments is set where no message holds them: for a nested call, and for one
+	// that was read out of its turn's text. ParentID is set if the harness named the
+	// call that a nested one came from.
 	Arguments string `json:"arguments,omitempty"`
 	ParentID  string `json:"parent_id,omitempty"`
 	// ExecutedArguments is set if an interceptor changed what ran.

@@ -19,6 +19,7 @@ import (
 
 var codexCLI = product{
 	name: "codex", npm: "@openai/codex", tested: "0.177.3", history: "sessions",
+	broken: map[string]string{"0.140": "it cannot read the catalog of models that it is given"},
 	// Codex chooses the thread's ID, and "--last" may mean a subagent. The main
 	// thread's file, rollout-TIME-ID.jsonl, is the oldest.
 	resume: `for f in "$history"/*/*/*/rollout-*.jsonl; do break; done; f=${f%.jsonl}; exec "$@" "${f##*T??-??-??-}" -`,

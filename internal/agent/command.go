@@ -22,24 +22,19 @@ var Generic = &Profile{
 	TakesHistory: true,
 	Enforce:      "withhold",
 
+	// These are of agents that have no profile here: OpenHands and Terminus-2.
 	tools: Tools{
-		Shells:   map[string]string{"run_shell_command": "command", "monitor": "command", "terminal": "command", "execute_bash": "command"},
-		Wrappers: map[string]Wrapper{"tool_call": {Name: "name", Arguments: "arguments"}},
-		Verbs:    []string{"file_editor", "str_replace_editor", "str_replace_based_edit_tool", "task_tracker"},
-		Writes: slices.Concat(textEditor("file_editor"), textEditor("str_replace_editor"), textEditor("str_replace_based_edit_tool"), []FileTool{
-			{Tool: "write", Path: "filePath", Content: "content"},
-			{Tool: "write", Path: "path", Content: "content"},
-			{Tool: "write_file", Path: "file_path", Content: "content"},
-			{Tool: "edit", Path: "filePath", Old: "oldString", New: "newString"},
-			{Tool: "edit", Path: "path", Old: "oldText", New: "newText"},
-			{Tool: "edit", Path: "path", Each: "edits", Old: "oldText", New: "newText"},
-			{Tool: "edit", Path: "file_path", Old: "old_string", New: "new_string"},
-			{Tool: "replace", Path: "file_path", Old: "old_string", New: "new_string"},
-			{Tool: "apply_patch", Patch: "patchText"},
-			{Tool: "apply_patch", Patch: "patch"},
-		}),
+		Shells: map[string]string{"terminal": "command", "execute_bash": "command"},
+		Verbs:  []string{"file_editor", "str_replace_editor", "str_replace_based_edit_tool", "task_tracker"},
+		Writes: slices.Concat(
+			textEditor("file_editor"), textEditor("str_replace_editor"), textEditor("str_replace_based_edit_tool"),
+			[]FileTool{{Tool: "apply_patch", Patch: "patch"}},
+		),
 	},
-	summaryPrompts: []string{"You are a context summarization assistant"},
+	summaryPrompts: []string{
+		"You are maintaining a context-aware state summary",
+		"You are about to hand off your work", "You are picking up work from a previous", "The next agent has a few questions",
+	},
 }
 
 // textEditor describes the editor that Anthropic published, and OpenHands has.
@@ -54,7 +49,15 @@ func textEditor(name string) []FileTool {
 }
 
 // command runs any program, once for each user turn.
-type command struct{ args, env []string }
+type command struct {
+	args, env []string
+	// mentions reports whether the command's own text names a variable.
+	mentions func(name string) bool
+}
+
+func newCommand(args, env []string) command {
+	return command{args, env, func(name string) bool { return strings.Contains(strings.Join(args, " "), name) }}
+}
 
 func startCommand(_ context.Context, opts Options) (Program, error) {
 	if (opts.Command == "") == (opts.Bin == "") {
@@ -62,7 +65,7 @@ func startCommand(_ context.Context, opts Options) (Program, error) {
 	}
 	if opts.Command != "" {
 		args := append([]string{"/bin/sh", "-c", opts.Command, "sh"}, opts.Args...)
-		return Program{Processes: command{args, opts.Env}.processes}, nil
+		return Program{Processes: newCommand(args, opts.Env).processes}, nil
 	}
 	bin, err := findProgram(opts.Bin)
 	if err != nil {
@@ -73,14 +76,11 @@ func startCommand(_ context.Context, opts Options) (Program, error) {
 		mount = filepath.Join(bin, "../..") // A Python program needs its whole environment.
 	}
 	args := append([]string{bin}, opts.Args...)
-	return Program{Mounts: []string{mount}, Processes: command{args, opts.Env}.processes}, nil
+	return Program{Mounts: []string{mount}, Processes: newCommand(args, opts.Env).processes}, nil
 }
 
 // maxVariable is a little below the size in bytes of Linux's largest variable.
 const maxVariable = 130_000
-
-// mentions reports whether the command's own text names this variable.
-func (h command) mentions(name string) bool { return strings.Contains(strings.Join(h.args, " "), name) }
 
 func (h command) processes(r Rollout) ([]Process, error) {
 	if len(r.History) > 0 && !h.mentions("INTERPOSE_MESSAGES") {

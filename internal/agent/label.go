@@ -31,7 +31,7 @@ func (p *Profile) Label(h http.Header, req *dialect.Request) (conversation.Label
 	}
 	label := conversation.Label{Declared: cmp.Or(declared, own.Declared)}
 	label.Agent = fmt.Sprintf("%.80s", cmp.Or(h.Get("X-Interpose-Agent"), own.Agent))
-	if label.Declared == "" && asksForSummary(req) {
+	if label.Declared == "" && p.asksForSummary(req) {
 		label.Declared = trace.Compaction
 	}
 	return label, nil
@@ -39,13 +39,13 @@ func (p *Profile) Label(h http.Header, req *dialect.Request) (conversation.Label
 
 // asksForSummary looks at the request's last message, and at its system prompt if
 // it offers no tools.
-func asksForSummary(req *dialect.Request) bool {
-	if req.Tools == nil && req.Items[0].Role == trace.System && opensLikeSummaryPrompt(req.Message(0)) {
+func (p *Profile) asksForSummary(req *dialect.Request) bool {
+	if req.Tools == nil && req.Items[0].Role == trace.System && p.opensLikeSummaryPrompt(req.Message(0)) {
 		return true
 	}
 	for i, item := range slices.Backward(req.Items) {
 		if item.Role != trace.System {
-			return item.Role == trace.User && opensLikeSummaryPrompt(req.Message(i))
+			return item.Role == trace.User && p.opensLikeSummaryPrompt(req.Message(i))
 		}
 	}
 	return false
@@ -53,12 +53,11 @@ func asksForSummary(req *dialect.Request) bool {
 
 // opensLikeSummaryPrompt looks only at how each part begins, so that a prompt
 // which quotes those words is not taken for one.
-func opensLikeSummaryPrompt(m trace.Message) bool {
+func (p *Profile) opensLikeSummaryPrompt(m trace.Message) bool {
 	for _, part := range m.Content {
-		for _, opening := range knownSummaryPrompts {
-			if strings.HasPrefix(part.Text, opening) {
-				return true
-			}
+		opens := func(opening string) bool { return strings.HasPrefix(strings.TrimSpace(part.Text), opening) }
+		if slices.ContainsFunc(knownSummaryPrompts, opens) || slices.ContainsFunc(p.summaryPrompts, opens) {
+			return true
 		}
 	}
 	return false

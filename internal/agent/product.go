@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
@@ -24,6 +23,8 @@ type product struct {
 	name string
 	// npm is its package, and tested the version that tests/agents runs.
 	npm, tested string
+	// broken is that of [releases].
+	broken map[string]string
 	// history is the folder, within the agent's own, that holds its conversations.
 	history string
 	// resume is shell text that runs a later turn's arguments. It has that folder as $history.
@@ -42,28 +43,11 @@ func (p product) find(bin string) (string, error) {
 	return filepath.EvalSymlinks(found)
 }
 
-func findProgram(name string) (string, error) {
-	found, err := exec.LookPath(name)
-	if err != nil {
-		return "", fmt.Errorf("cannot run %s: %w", name, err.(*exec.Error).Err) //nolint:errorlint // As documented.
-	}
-	return filepath.Abs(found)
-}
-
-var versionNumber = regexp.MustCompile(`\d+\.\d+\.\S+`)
-
 // describe checks that the program runs, and which version it is.
 func (p product) describe(ctx context.Context, bin, mount string) (Program, error) {
-	program := Program{Mounts: []string{mount}}
-	out, err := query(ctx, bin, "--version")
-	if err != nil {
-		return program, fmt.Errorf("%w; install it again with: npm install -g %s@%s", err, p.npm, p.tested)
-	}
-	if version := string(versionNumber.Find(out)); version != p.tested {
-		program.Warning = fmt.Sprintf("%s is version %s, and interpose is tested with %s: npm install -g %s@%[3]s",
-			bin, cmp.Or(version, "unknown"), p.tested, p.npm)
-	}
-	return program, nil
+	known := releases{tested: p.tested, broken: p.broken, cure: fmt.Sprintf("install it with: npm install -g %s@%s", p.npm, p.tested)}
+	warning, err := known.check(ctx, bin)
+	return Program{Mounts: []string{mount}, Warning: warning}, err
 }
 
 // query returns a program's output. The program sees none of the user's settings.

@@ -4,6 +4,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"regexp"
@@ -16,8 +17,10 @@ import (
 // Profile describes one agent. A field that is left out means that the agent has
 // no such thing, or needs no such care.
 type Profile struct {
-	// Name is that of its harness.
+	// Name is that of its harness. For a user's file it is the absolute path.
 	Name string
+	// fromFile is true if a TOML file describes it.
+	fromFile bool
 	// Headers identify the agent: a request that has any of them is its.
 	Headers []string
 	// start finds the agent's program, and takes lists the options that it can use.
@@ -36,8 +39,14 @@ type Profile struct {
 	// any hook. The output of a command must never pass for one.
 	refusal func(text string, isError bool) bool
 
-	// tools are its own. Those of all agents are [Known].
-	tools Tools
+	// tools are its own. Those of all built-in profiles are [Known], and for a user's
+	// file allTools holds both.
+	tools    Tools
+	allTools *Tools
+	// Calls is set if it reads calls out of a reply's text.
+	Calls *TextCalls
+	// Workdir is where it works, if a trainer starts it.
+	Workdir string
 
 	// label reads the agent's own headers. summaryPrompts holds the first words of
 	// the prompts by which it asks for a summary.
@@ -55,7 +64,9 @@ type Profile struct {
 }
 
 // Profiles lists the agents that interpose can start.
-var Profiles = []*Profile{Bash, Chat, Claude, Codex, Generic}
+var Profiles = []*Profile{
+	Bash, Chat, Claude, Codex, builtIn("gemini"), builtIn("mini"), builtIn("opencode"), builtIn("pi"), builtIn("qwen"), Generic,
+}
 
 // Named returns the profile of a harness, or nil.
 func Named(name string) *Profile {
@@ -67,21 +78,23 @@ func Named(name string) *Profile {
 	return nil
 }
 
-// Recognise returns the profile of whoever sent a request, in a rollout of the
-// harness with this name. The dialect says nothing: any client may speak any.
-func Recognise(harness string, h http.Header) *Profile {
-	named := Named(harness)
-	if named != nil && named != Generic {
-		return named
+// Recognise returns the profile of whoever sent a request, in a rollout of p's. That is
+// p, unless p may be wrapped around another agent. The dialect says nothing: any client may speak any.
+func (p *Profile) Recognise(h http.Header) *Profile {
+	if p != Generic && !p.fromFile {
+		return p
 	}
 	sent := func(name string) bool { return h.Get(name) != "" }
-	for _, p := range Profiles {
-		if slices.ContainsFunc(p.Headers, sent) {
-			return p
+	for _, other := range Profiles {
+		if slices.ContainsFunc(other.Headers, sent) {
+			return other
 		}
 	}
-	return Generic
+	return p
 }
+
+// Tools returns the tools that are known in a rollout of p's.
+func (p *Profile) Tools() *Tools { return cmp.Or(p.allTools, Known) }
 
 // Hooked reports whether a call to this tool fires the agent's hook. If not, only
 // withholding can stop it.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -39,7 +40,7 @@ func TestARequestShowsWhoSentItAndWhatItIs(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			sender := Recognise(c.harness, h)
+			sender := cmp.Or(Named(c.harness), Generic).Recognise(h)
 			label, refusal := sender.Label(h, req)
 			if got := fmt.Sprintf("%s|%s|%s", sender.Name, label.Branch(), label.Agent); got != c.want || refusal != nil {
 				t.Errorf("%s %+v: got %s, %v", d.Name(), c, got, refusal)

@@ -31,9 +31,10 @@ type Wrapper struct {
 
 // with returns the tools of both. Where they differ over a tool, more wins.
 func (t Tools) with(more Tools) Tools {
+	newWrites := slices.DeleteFunc(slices.Clone(more.Writes), func(tool FileTool) bool { return slices.Contains(t.Writes, tool) })
 	return Tools{
 		Shells: merged(t.Shells, more.Shells), Wrappers: merged(t.Wrappers, more.Wrappers), Aliases: merged(t.Aliases, more.Aliases),
-		Writes: slices.Concat(t.Writes, more.Writes), Verbs: slices.Concat(t.Verbs, more.Verbs), Others: slices.Concat(t.Others, more.Others),
+		Writes: slices.Concat(t.Writes, newWrites), Verbs: slices.Concat(t.Verbs, more.Verbs), Others: slices.Concat(t.Others, more.Others),
 	}
 }
 

@@ -22,13 +22,13 @@ type harnessFlags struct {
 }
 
 func (f *harnessFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.name, "harness", "bash", "the `AGENT`: bash, claude, codex, command, or chat for none")
-	flags.StringVar(&f.opts.Bin, "harness-bin", "", "the agent's program, a `PATH` (claude and codex are found on PATH otherwise)")
+	flags.StringVar(&f.name, "harness", "bash", "the `AGENT`: bash, claude, codex, gemini, mini, opencode, pi, qwen, a profile FILE.toml, command, or chat for none")
+	flags.StringVar(&f.opts.Bin, "harness-bin", "", "the agent's program, a `PATH` (otherwise it is looked for on PATH)")
 	flags.StringVar(&f.opts.Command, "harness-command", "", "for the command harness: `SHELL` text to run, with the prompt on stdin and in $INTERPOSE_PROMPT")
 	flags.StringArrayVar(&f.opts.Args, "harness-arg", nil, "one more `ARGUMENT` for the agent; may be repeated")
 	flags.StringArrayVar(&f.env, "harness-env", nil, "`NAME=VALUE` for the agent and its tools, or NAME to pass on your own; may be repeated")
 	flags.StringVar(&f.mcpConfig, "mcp-config", "", "for claude and codex: a JSON `FILE` with an \"mcpServers\" object")
-	flags.IntVar(&f.opts.ContextWindow, "context-window", 0, "for claude and codex: how many `TOKENS` the model holds, so that they compact in time")
+	flags.IntVar(&f.opts.ContextWindow, "context-window", 0, "how many `TOKENS` the model holds, so that the agent compacts in time")
 }
 
 // harness finds the agent and logs its warning, if it has one.

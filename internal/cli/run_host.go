@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/interpose/interpose/harnesses"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/run"
 )
 
@@ -70,7 +71,7 @@ func (f *hostFlags) host(cmd *cobra.Command, proxy *proxy, maxRollouts int) (*ru
 func (f *hostFlags) otherHarnesses(cmd *cobra.Command) func(string) (harnesses.Harness, error) {
 	var found sync.Map // by name; finding an agent means running its program
 	return func(name string) (harnesses.Harness, error) {
-		if name == "" || name == f.runner.name {
+		if name == "" || agent.FullName(name) == agent.FullName(f.runner.name) {
 			return nil, nil
 		}
 		if harness, ok := found.Load(name); ok {

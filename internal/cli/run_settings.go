@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/interpose/interpose/internal/adapter"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/storage"
@@ -40,6 +41,9 @@ func recordFlags(cmd *cobra.Command) run.Record {
 			if mayBeSecret(flag.Name, value) {
 				record.Withheld = append(record.Withheld, flag.Name)
 				return
+			}
+			if flag.Name == "harness" {
+				values[i] = agent.FullName(value)
 			}
 			if slices.Contains(pathFlags, flag.Name) {
 				values[i] = run.Absolute(value)

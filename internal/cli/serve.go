@@ -24,6 +24,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/control"
 )
 
@@ -47,6 +48,8 @@ POST /api/rollouts opens a rollout and returns the URL and key for its agent;
 /openapi.json describes the rest. The admin key is $INTERPOSE_ADMIN_KEY, or else
 a random one. When it is ready, serve prints one line of JSON with its "url",
 and "admin_key" if it made the key.
+
+--harness FILE.toml describes those agents, and needs no --allow-runs.
 
 Without --model-url it only guards tools: agents ask /tool and use their own model.`,
 		Example: `  interpose serve --model-url http://localhost:8000 --interceptor policy.py
@@ -83,6 +86,10 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	if f.exitWithStdin && f.server.approvals.atTerminal() {
 		return usagef("--approvals terminal needs standard input, which --exit-with-stdin takes; use --approvals api")
 	}
+	profile, err := f.profile()
+	if err != nil {
+		return err
+	}
 	// Whoever reads the logs may go away first, and open rollouts must still be sealed.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	listener, address, err := f.openListener(logs)
@@ -118,7 +125,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	cfg := control.Config{
 		Store: proxy.store, Server: proxy.server, Defaults: proxy.defaults, Metrics: proxy.metrics, Logger: logs,
 		AdminKey: cmp.Or(adminKey, ready.AdminKey), PublicURL: strings.TrimRight(f.publicURL, "/"),
-		MaxBody: f.server.config.MaxBody, IdleTimeout: f.idle, Approvals: proxy.approvals,
+		MaxBody: f.server.config.MaxBody, IdleTimeout: f.idle, Approvals: proxy.approvals, Profile: profile,
 	}
 	if f.allowRuns {
 		var stop func()
@@ -169,6 +176,17 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		return errors.Join(fmt.Errorf("serve: %w", failed), err)
 	}
 	return err
+}
+
+// profile checks --harness, and returns it if it is a file. That also describes the agents that a trainer starts.
+func (f *serveFlags) profile() (string, error) {
+	if _, err := agent.Require(f.runner.name); err != nil {
+		return "", usageError{err}
+	}
+	if !agent.IsFile(f.runner.name) {
+		return "", nil
+	}
+	return f.runner.name, nil
 }
 
 // serveError tells a failure of the server from a request to stop it.

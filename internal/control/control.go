@@ -37,6 +37,8 @@ type Config struct {
 	AdminKey string
 	// Defaults holds the options of a rollout whose request sets none.
 	Defaults run.Defaults
+	// Profile describes the agent of a hosted rollout whose request names no harness.
+	Profile string
 	// PublicURL is where agents reach the server. If it is empty, they are given
 	// the address that the trainer used.
 	PublicURL string

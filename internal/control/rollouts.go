@@ -32,10 +32,12 @@ type hosted struct {
 func (a *API) openRollout(c echo.Context) error {
 	var spec run.Spec
 	var given json.RawMessage
-	if err := a.readSpec(c, &spec, fields{"task": &given}); err != nil {
+	var harness string
+	if err := a.readSpec(c, &spec, fields{"task": &given, "harness": &harness}); err != nil {
 		return err
 	}
 	opts := spec.Hosted(a.cfg.Defaults, int(a.opened.Add(1)))
+	opts.Profile = cmp.Or(harness, a.cfg.Profile)
 	if given != nil {
 		opts.Task = given
 	}

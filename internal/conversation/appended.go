@@ -19,6 +19,10 @@ const mostAppended = 16
 // mapUser maps item i, a user message.
 func (p *Placement) mapUser(parent, s *Step, i int) {
 	m := p.Message(i)
+	s.mapping = p.answeredPrompt(i, &m)
+	if s.mapping != nil {
+		return
+	}
 	if !p.History.AppendsToSentMessages {
 		p.mapOwn(s, i, &m)
 		return

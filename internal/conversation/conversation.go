@@ -28,7 +28,9 @@ type Conversation struct {
 	said map[dialect.Digest][]*Turn
 	// latest holds the last turn for which tools were on offer, by subagent.
 	latest map[string]*Turn
-	quotes quotes
+	// latestInText is the last turn that had calls in its text.
+	latestInText *Turn
+	quotes       quotes
 
 	origin Node
 	nodes  int
@@ -97,4 +99,9 @@ type Habits struct {
 	// AppendsToSentMessages says that it may discard a reply, and add its next words
 	// to the user message that it had sent. See appended.go.
 	AppendsToSentMessages bool
+	// RewritesPrompts says that it changes the notes in old user messages when it resumes. See resumed.go.
+	RewritesPrompts bool
+	// ShowsScreen says that what it gives for the calls in a reply's text is a terminal's
+	// screen. So every later user message may hold more of their output. See intext.go.
+	ShowsScreen bool
 }

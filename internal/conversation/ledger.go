@@ -19,6 +19,8 @@ type Call struct {
 	Parent *Call
 	// Turn is set once the call's turn has been delivered.
 	Turn *Turn
+	// InText is true if the harness reads the call out of the turn's text.
+	InText bool
 
 	// Released is true if the harness was given the call, and Hooked if its
 	// hook was relied on to ask before running it.
@@ -106,7 +108,7 @@ func (call *Call) Release() {
 
 // Withdraw forgets what was decided about a call that the harness will never get.
 func (call *Call) Withdraw() {
-	*call = Call{ToolCall: call.ToolCall, Node: call.Node, Outcome: trace.NotRun}
+	*call = Call{ToolCall: call.ToolCall, Node: call.Node, InText: call.InText, Outcome: trace.NotRun}
 }
 
 // SetAnswer gives the call an interceptor's result in place of running it.
@@ -187,13 +189,13 @@ func (c *Conversation) Record(call *Call) {
 		ID: call.ID, NativeID: call.NativeID, Name: call.Name, Node: call.Node.Ref(), Outcome: call.Outcome,
 		ExecutedArguments: call.Changed, Started: call.Started, Ended: call.Ended,
 	}
-	if call.Node == nil {
+	if call.Node == nil || call.InText {
 		e.Arguments = call.Arguments
 	}
 	if call.Parent != nil {
 		e.ParentID = call.Parent.ID
 	}
-	if call.waiting != nil {
+	if call.waiting != nil && !call.InText { // its answer is a user message
 		e.Result = &trace.Result{Origin: call.waiting.Origin, Message: *call.waiting.Message(), Original: call.waiting.Original}
 	}
 	i := slices.IndexFunc(c.changes.ToolCalls, func(e trace.LedgerEntry) bool { return e.ID == call.ID })

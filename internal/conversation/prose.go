@@ -13,6 +13,8 @@ type Prose struct {
 	// Results holds the text that stands in the results' place. Doubts holds text that
 	// may hold them, and may be something else, such as a helper's prompt.
 	Results, Doubts []Passage
+	// Expected is true if the harness's profile says that it gives results so.
+	Expected bool
 }
 
 // Passage is a message, but for the bytes at its start and end that the model has read before.
@@ -45,7 +47,7 @@ func (c *Conversation) RewritePassage(p Passage, call *Call, content trace.Conte
 func (p *Placement) Prose(unseen []*Mapping) Prose {
 	t, inPlace := p.turnDue()
 	if t == nil {
-		return Prose{}
+		return p.proseForText(unseen)
 	}
 	prose := Prose{Calls: t.awaitedCalls()}
 	someCame := len(p.Results) > 0 || slices.ContainsFunc(t.Calls, func(call *Call) bool { return call.Reported })

@@ -18,6 +18,8 @@ type Turn struct {
 	Node *Node
 	// Calls holds all of its calls, also those that were withheld.
 	Calls []*Call
+	// InText holds the calls that the harness reads out of its text. They are not among Calls.
+	InText []*Call
 
 	// These are of the request: where it ended, its last turn, and who sent it.
 	asked    *Step
@@ -52,6 +54,9 @@ func (p *Placement) Deliver(t *Turn, m *trace.Message) {
 	}
 	for _, call := range t.Calls {
 		call.Turn = t
+	}
+	if len(t.InText) > 0 {
+		p.conv.latestInText = t
 	}
 	t.key = dialect.Key(m)
 	if len(m.ToolCalls) > 0 {

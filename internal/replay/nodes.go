@@ -68,6 +68,14 @@ func (p *Player) enterTurn(n *conversation.Node, was trace.Node) {
 		}
 		p.conv.Record(call)
 	}
+	for _, tc := range p.record.inText[was.ID] {
+		call := p.conv.AddCallInText(tc)
+		call.Node, call.Decided = n, true
+		if p.record.calls[tc.ID].Outcome == trace.Answered {
+			call.Outcome = trace.Answered
+		}
+		p.conv.Record(call)
+	}
 }
 
 // baseAt returns the nearest node, from at upward, that the harness knows of.

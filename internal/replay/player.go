@@ -299,6 +299,13 @@ func (p *Player) play(req *conversation.Placement, id int) Answer {
 		return Answer{}
 	}
 	t := &conversation.Turn{Base: p.baseAt(n.Parent), Node: n, Calls: calls}
+	for _, tc := range p.record.inText[id] { // the reply was delivered, so all of them had been allowed
+		call := p.conv.Call(tc.ID)
+		call.Changed = p.record.calls[tc.ID].ExecutedArguments
+		call.Release()
+		p.conv.Record(call)
+		t.InText = append(t.InText, call)
+	}
 	p.source[t], p.delivered[n.Entry] = id, true
 	req.Pin(t.Base)
 	sampled := p.record.modelCalls[id]

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/trace"
 )
@@ -25,6 +26,8 @@ type record struct {
 	readBy []int
 
 	calls map[string]trace.LedgerEntry
+	// inText holds the calls in the text of each reply.
+	inText map[int][]trace.ToolCall
 	// results holds each call's first result.
 	results map[string]int
 	// prompts holds each message of the harness, by the key that it had as it was
@@ -35,7 +38,7 @@ type record struct {
 
 func newRecord(t *trace.Trace, inherited lineage) *record {
 	r := &record{
-		Trace: t, lineage: inherited, replies: t.Replies(),
+		Trace: t, lineage: inherited, replies: t.Replies(), inText: conversation.CallsInText(t),
 		calls:   map[string]trace.LedgerEntry{},
 		results: map[string]int{},
 		prompts: map[dialect.Digest]int{},

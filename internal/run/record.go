@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/internal/workspace"
 	"github.com/interpose/interpose/storage"
@@ -85,6 +86,7 @@ func (h *Host) record(spec Spec, otherHarness bool) error {
 		return err
 	}
 
+	spec.Harness = agent.FullName(spec.Harness)
 	record := h.Record
 	record.Flags = maps.Collect(maps.All(record.Flags))
 	if otherHarness {

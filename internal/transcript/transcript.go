@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/interpose/interpose/internal/agent"
+	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/trace"
 )
@@ -58,6 +59,7 @@ type printer struct {
 	out      *bufio.Writer
 	trace    *trace.Trace
 	calls    map[string]trace.LedgerEntry
+	inText   map[int][]trace.ToolCall
 	sampling map[int]trace.ModelCall
 	turns    map[int]int
 	// receipts holds the interventions that are yet to be printed.
@@ -77,6 +79,7 @@ func Write(w io.Writer, t *trace.Trace, opts Options) error {
 	p := &printer{
 		Options: opts, out: bufio.NewWriter(w), trace: t, calls: map[string]trace.LedgerEntry{},
 		sampling: map[int]trace.ModelCall{}, turns: map[int]int{}, receipts: map[place][]trace.Receipt{},
+		inText: conversation.CallsInText(t),
 	}
 	for _, call := range t.ToolCalls {
 		p.calls[call.ID] = call
@@ -311,7 +314,7 @@ func (p *printer) node(n trace.Node) {
 		p.text("    ", dim, m.Reasoning)
 	}
 	p.content("  ", plain, m.Content)
-	for _, call := range m.ToolCalls {
+	for _, call := range slices.Concat(m.ToolCalls, p.inText[n.ID]) {
 		p.call(call, n.ID)
 	}
 	p.original("  ", n.Original)

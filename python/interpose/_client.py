@@ -66,6 +66,7 @@ class Server:
         self,
         task: Any = None,
         *,
+        harness: str | os.PathLike[str] | None = None,
         fork: tuple[str, int] | None = None,
         replay: str | None = None,
         group: str | None = None,
@@ -79,11 +80,12 @@ class Server:
         """Open a rollout for an agent of your own. Use it in a `with` block, which seals it.
 
         With `fork=(id, k)`, the agent's first k requests get that rollout's recorded replies, then the model's.
-        With `replay=id` they all do.
+        With `replay=id` they all do. `harness` is the profile file that describes the agent.
         """
         opened = self._post(
             "/api/rollouts",
             task=task,
+            harness=harness and os.fspath(harness),
             fork=fork and {"id": fork[0], "turn": fork[1]},
             replay=replay,
             group=group,
@@ -100,7 +102,7 @@ class Server:
         self,
         tasks: Tasks,
         *,
-        harness: str | None = None,
+        harness: str | os.PathLike[str] | None = None,
         n: int | None = None,
         name: str | None = None,
         resume: str | None = None,
@@ -146,7 +148,7 @@ class Server:
             task_ids=rows.ids,
             task_file=rows.file,
             hide=hide,
-            harness=harness,
+            harness=harness and os.fspath(harness),
             n=n,
             name=name,
             resume=resume,

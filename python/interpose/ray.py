@@ -207,6 +207,8 @@ class Cluster:
         rows = read_tasks(tasks, of_tasks)
         choosing = {name: of_tasks[name] for name in CHOOSING if name in of_tasks}
         options = {name: value for name, value in options.items() if name not in CHOOSING}
+        if options.get("harness"):
+            options["harness"] = os.fspath(options["harness"])
         if isinstance(tasks, os.PathLike):
             # A node may have a copy of the driver's folder elsewhere, in which only the path as given finds the file.
             as_given = () if os.path.isabs(tasks) else map(os.path.relpath, rows.hidden)

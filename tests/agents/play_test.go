@@ -1,7 +1,7 @@
 //go:build installed
 
-// Package agents runs one suite over the bash harness and the real Claude Code
-// and Codex. The model is scripted; the commands really run.
+// Package agents runs one suite over the bash harness and the real Claude Code and
+// Codex, and that of every_test.go over eleven agents. The model is scripted; the commands really run.
 package agents
 
 import (
@@ -13,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -166,10 +165,11 @@ func (p *play) harness() harnesses.Harness {
 	if h, ok := plainHarnesses.Load(p.agent); ok && plain {
 		return h.(harnesses.Harness)
 	}
-	if slices.Contains(products, p.agent) {
-		p.options.Bin = installed("agents/node_modules/.bin", p.agent)
+	real := realAgents[p.agent]
+	if real.bin != "" && p.options.Bin == "" {
+		p.options.Bin = installed(real.bin)
 	}
-	h, err := harnesses.New(p.Context(), p.agent, p.options)
+	h, err := harnesses.New(p.Context(), cmp.Or(real.file, p.agent), p.options)
 	p.must(err)
 	if warning := h.Info().Warning; warning != "" {
 		p.Fatal(warning)

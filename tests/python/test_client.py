@@ -361,3 +361,20 @@ def test_a_person_answers_for_a_call(tmp_path):
             assert episode.reward == allow
             [receipt] = server.trace(episode.id).receipts
             assert (receipt.reason, receipt.approval["answer"]) == ("I looked", "allowed" if allow else "denied")
+
+
+def test_a_profile_file_describes_an_agent(settings, tmp_path):
+    profile = tmp_path / "agent.toml"
+    profile.write_text("command = 'exit 7'\n[calls]\npattern = '(ok)'")
+    with Server.start(**settings) as server:
+        (episode,) = server.run(["go"], harness=profile)
+        assert f"{profile}: exit" in episode.reason
+        with server.rollout(harness=profile) as named, server.rollout() as plain:
+            ask(named, "go"), ask(plain, "go")
+        assert (len(named.trace().tool_calls), len(plain.trace().tool_calls)) == (1, 0)
+        with pytest.raises(ServerError, match="none.toml"):
+            server.rollout(harness="none.toml")
+    with Server.start(**settings, harness=profile) as server:
+        with server.rollout() as rollout:
+            ask(rollout, "go")
+        assert len(rollout.trace().tool_calls) == 1
