@@ -300,6 +300,12 @@ func (c *checker) reply(ctx context.Context, n trace.Node) *ending.Report {
 	for _, tc := range c.inText[n.ID] {
 		r.calls = append(r.calls, c.judge.conv.AddCallInText(tc))
 	}
+	c.judge.rollout.latest.Store(new(func() (all []*trace.Message) {
+		for _, above := range c.trace.Path(n.ID) {
+			all = append(all, &c.trace.Nodes[above.ID].Message)
+		}
+		return all
+	}))
 	v, end := c.judge.reply(ctx, r)
 
 	var unanswered []*conversation.Call

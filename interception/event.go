@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"sync"
+	"sync/atomic"
 
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/trace"
@@ -25,6 +26,17 @@ type Rollout struct {
 	ctx     context.Context
 	mu      sync.Mutex
 	metrics map[string]float64
+	// latest lists the conversation of the latest reply.
+	latest atomic.Pointer[func() []*trace.Message]
+}
+
+// Messages returns the conversation of the rollout's latest reply: all that the
+// model saw, and then that reply. It is empty before the first, and after the seal.
+func (r *Rollout) Messages() []*trace.Message {
+	if latest := r.latest.Load(); latest != nil {
+		return (*latest)()
+	}
+	return nil
 }
 
 // Context returns a context that is cancelled at the seal, after OnEnd. Pass it

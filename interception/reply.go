@@ -28,11 +28,22 @@ func (d *dialogue) judgeReply(placed *conversation.Placement, sender *agent.Prof
 		tc.ID = placed.Dialect.NewCallID()
 		calls = append(calls, d.conv.AddCallInText(tc))
 	}
+	d.judge.rollout.latest.Store(new(conversationOf(d.conv.Origin(), p.tip, m)))
 	v, end := d.judge.reply(d.ctx, reply{message: m, calls: calls, label: placed.Label, record: s.record, continued: p.continued})
 	if end == nil && v.replacement == nil && !blockedInText(calls) {
 		end = d.checkChangesInText(m, calls)
 	}
 	return v, end
+}
+
+// conversationOf returns a function that lists the messages from origin down to tip, and then reply.
+func conversationOf(origin, tip *conversation.Node, reply *trace.Message) func() []*trace.Message {
+	return func() (all []*trace.Message) {
+		for _, n := range tip.Since(origin) {
+			all = append(all, n.Entry.Message())
+		}
+		return append(all, reply)
+	}
 }
 
 // committed is what a turn does after a commit: it gives the harness the outcome,

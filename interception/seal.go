@@ -67,6 +67,7 @@ func (s *Session) windUp(ctx context.Context, stop *ending.Report) {
 	change.Metrics = s.dialogue.judge.rollout.Metrics()
 	s.write(change)
 
+	s.dialogue.judge.rollout.latest.Store(nil)
 	s.dialogue, s.last.failure = nil, nil
 	s.sampler.route.Close()
 	s.endRollout()

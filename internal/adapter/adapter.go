@@ -97,7 +97,7 @@ func (l *loader) add(ctx context.Context, text string) error {
 		l.taken[in.Name] = true
 		l.loaded = append(l.loaded, host.cleanErrors(in))
 	}
-	if len(l.loaded) == before {
+	if len(l.loaded) == before && len(found) > 0 {
 		return errors.New("it handles none of the events that events= names")
 	}
 	return nil

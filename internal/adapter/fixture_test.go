@@ -34,7 +34,12 @@ func TestMain(m *testing.M) {
 	os.Setenv("COPY_OF_KEY", "Bearer "+ourKey)
 	os.Setenv("GUARD_TOKEN", "users-own-token")
 	os.Setenv("PYTHONDONTWRITEBYTECODE", "1")
-	os.Exit(m.Run())
+	// A hand-made rollout is never sealed, so its transcript would stay.
+	scratch, _ := os.MkdirTemp("", "a")
+	os.Setenv("TMPDIR", scratch)
+	code := m.Run()
+	os.RemoveAll(scratch)
+	os.Exit(code)
 }
 
 func must(t testing.TB, err error) {

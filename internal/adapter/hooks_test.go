@@ -76,15 +76,15 @@ func TestHooksSeeEveryHarnessAsClaudeCode(t *testing.T) {
 	a, _ := newWorld(t, in...).rollout("",
 		tool("exec_command", `{"cmd":"ls && pwd","command":"decoy","workdir":"/w"}`), tool("EditX", `{}`), tool("edit", `{"path":"a","old":"x","new":"y"}`))
 	holds(t, sent(), `"tool_input":{"command":"ls && pwd","workdir":"/w"},"tool_name":"Bash"`,
-		`"tool_input":{"file_path":"a","new_string":"y","old_string":"x"},"tool_name":"Edit"`, `"session_id":"`+a.ID())
+		`"tool_input":{"file_path":"/a","new_string":"y","old_string":"x"},"tool_name":"Edit"`, `"session_id":"`+a.ID())
 	same(t, strings.Join(a.ran, " "), `{"cmd":"id","command":"decoy","workdir":"/w"} {} {"new":"y","old":"x","path":"b"}`)
 }
 
 func TestPathGuardSeesEachFileOfAPatch(t *testing.T) {
 	t.Parallel()
 	in, sent := claudeHooks(t, hook{"PreToolUse", "Edit|Write", `case $IN in
-		*'"file_path":".env"'*) echo protected >&2; exit 2;;
-		*'"file_path":"moved"'*) ` + specific(`"updatedInput": {"file_path": "elsewhere"}`) + `;; esac`})
+		*'"file_path":"/.env"'*) echo protected >&2; exit 2;;
+		*'"file_path":"/moved"'*) ` + specific(`"updatedInput": {"file_path": "elsewhere"}`) + `;; esac`})
 	patch := func(headers string) (actions, error) {
 		raw, _ := json.Marshal(map[string]string{"input": "*** Begin Patch\n" + headers + "\n*** End Patch"})
 		return in[0].OnToolCall(t.Context(), &interception.Call{Rollout: &interception.Rollout{}, ID: "c1", Name: "apply_patch", RawArguments: string(raw)})
@@ -199,8 +199,8 @@ func TestSessionAndSubagentHooks(t *testing.T) {
 	a.say(user("find it"))
 	same(t, w.saw(), "user: find it\nuser: only read\nassistant: Done.\nuser: look again")
 	same(t, a.seal().Status, trace.Completed)
-	same(t, strings.Count(sent(), `"agent_id":"a1","agent_type":"Explore"`), 3)
-	holds(t, sent(), `"source":"startup"`, `"hook_event_name":"SessionEnd"`)
+	same(t, strings.Count(sent(), `"agent_type":"Explore"`), 3)
+	holds(t, sent(), `"agent_id":"a1","agent_transcript_path":"/`, `"source":"startup"`, `"hook_event_name":"SessionEnd"`)
 }
 
 // The server stands in for NeMo Guardrails' hooks server: it wants the fields that
@@ -252,7 +252,7 @@ func TestHooksFileFaults(t *testing.T) {
 		one(`"type": "command"`):                                      `needs a "command"`,
 		one(`"type": "command", "command": "x", "timeout": "5"`):      "timeout cannot be a JSON string",
 		one(`"type": "command", "command": "x", "onFailure": "typo"`): `onFailure is "typo"`,
-		one(`"type": "command", "command": "x", "if": "Bash(rm *)"`):  `"if" is not supported`,
+		one(`"type": "command", "command": "x", "if": "Bash(rm"`):     `"if" is "Bash(rm"`,
 		one(`"type": "http", "url": "http://a:b@c/"`):                 "holds credentials",
 	} {
 		_, _, err := Load(t.Context(), []string{write(t, "hooks.json", text)}, Host{})

@@ -41,8 +41,8 @@ const (
 // Folders are the agent's, as it sees them. Either may be empty.
 type Folders struct{ Workdir, Home string }
 
-// resolve makes a path absolute, in the ways that agents do.
-func (f Folders) resolve(name string) string {
+// Resolve makes a path absolute, in the ways that agents do.
+func (f Folders) Resolve(name string) string {
 	name = strings.TrimPrefix(name, "@")
 	if u, err := url.Parse(name); err == nil && u.Scheme == "file" {
 		name = u.Path
@@ -116,7 +116,7 @@ func (t *Tools) fileWrites(c call, at Folders) []Write {
 
 func resolved(writes []Write, at Folders) []Write {
 	for i := range writes {
-		writes[i].Path = at.resolve(writes[i].Path)
+		writes[i].Path = at.Resolve(writes[i].Path)
 	}
 	return writes
 }
@@ -178,7 +178,7 @@ func shellPatch(c call, command string, at Folders) []Write {
 		return nil
 	}
 	workdir, _ := text(c.args, "workdir")
-	at.Workdir = at.resolve(workdir)
-	at.Workdir = at.resolve(cmp.Or(found[1:]...))
+	at.Workdir = at.Resolve(workdir)
+	at.Workdir = at.Resolve(cmp.Or(found[1:]...))
 	return resolved(readPatch(command), at)
 }

@@ -56,10 +56,11 @@ var samCommon = []string{
 func AgentSam(names []string, call oneshot.Func, isCommand bool) ([]interception.Interceptor, error) {
 	dir, _ := os.Getwd() // it only stands in for a workspace
 	var all []interception.Interceptor
-	for _, name := range names {
+	for _, given := range names {
+		name := samName(given)
 		p, ok := samPoints[name]
 		if !ok {
-			return nil, fmt.Errorf("unknown hook %q; the hooks are %s", name, strings.Join(slices.Sorted(maps.Keys(samPoints)), ", "))
+			return nil, fmt.Errorf("unknown hook %q; the hooks are %s", given, strings.Join(slices.Sorted(maps.Keys(samPoints)), ", "))
 		}
 		in := p.point(func(ctx context.Context, m moment) (verdict, error) {
 			if m.source == "compact" {
@@ -90,6 +91,23 @@ func AgentSam(names []string, call oneshot.Func, isCommand bool) ([]interception
 		all = append(all, in)
 	}
 	return all, nil
+}
+
+// samName returns the usual name of a hook that AgentSam also knows as onPreToolUse or preToolUse.
+func samName(given string) string {
+	name := strings.TrimPrefix(snakeCase(strings.ReplaceAll(strings.TrimSpace(given), "-", "_")), "_")
+	return strings.TrimPrefix(name, "on_")
+}
+
+func snakeCase(name string) string {
+	var snake strings.Builder
+	for _, r := range name {
+		if unicode.IsUpper(r) {
+			snake.WriteByte('_')
+		}
+		snake.WriteRune(unicode.ToLower(r))
+	}
+	return snake.String()
 }
 
 func samInput(name string, m moment) object {
@@ -151,14 +169,7 @@ func readSamAnswer(name string, out []byte) (a samAnswer, _ error) {
 	}
 	fields := map[string]json.RawMessage{}
 	for key, value := range given {
-		var snake strings.Builder
-		for _, r := range key {
-			if unicode.IsUpper(r) {
-				snake.WriteByte('_')
-			}
-			snake.WriteRune(unicode.ToLower(r))
-		}
-		key = snake.String()
+		key = snakeCase(key)
 		if string(value) == "null" && key != "modified_result" {
 			continue
 		}

@@ -1,23 +1,16 @@
 package hooks
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"maps"
-	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/adapter/envelope"
 	"github.com/interpose/interpose/internal/adapter/oneshot"
 	"github.com/interpose/interpose/internal/agent"
-	"github.com/interpose/interpose/toolhook"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -30,57 +23,68 @@ const blockingExit = 2
 type claudeHook struct {
 	event   string
 	matcher agent.Pattern
-	project string
-	call    oneshot.Func
-	log     io.Writer
+	// condition is nil if the hook has no "if".
+	condition condition
+	project   string
+	// source is the text of its command, and of the scripts that this names.
+	source string
+	call   oneshot.Func
+	log    io.Writer
 	// warn reports, once, an answer that was not understood in full.
 	warn func(error)
 	// plainText is true if it may answer with something other than JSON.
 	plainText bool
-	// async is true if its answer counts for nothing.
-	async bool
+	// async is true if its answer counts for nothing. With rewake it still tells the
+	// model what it says as it exits with blockingExit, after rewakeMessage.
+	async, rewake bool
+	rewakeMessage string
 }
 
-// run asks about a patch once for each of its files, since hooks that guard paths
-// read file_path. The first objection stands for the whole patch.
+// run asks about each shape of a call. The first objection stands for the whole call.
 func (c claudeHook) run(ctx context.Context, m moment) (all verdict, _ error) {
-	files := patchedFiles(m.call)
-	if files == nil {
+	if m.call == nil {
 		return c.ask(ctx, m)
 	}
-	for _, m.file = range files {
+	shaper := c.shaper(m)
+	for _, m.shown = range shaper.shapes() {
+		if c.condition != nil && !c.condition(shaper, m.shown) {
+			continue
+		}
 		v, err := c.ask(ctx, m)
 		if err != nil || v.block || v.halt != nil {
 			return v, err
 		}
 		if v.ask {
-			all.ask, all.reason = true, strings.TrimSpace(all.reason+"\n"+v.reason)
+			all.ask, all.reason = true, paragraphs(all.reason, v.reason)
 		}
-		if v.change != nil {
-			all.change = v.change
+		if err := all.takeChange(v.change); err != nil {
+			return verdict{}, err
 		}
-		if !strings.Contains(all.context, v.context) {
-			all.context = strings.TrimSpace(all.context + "\n\n" + v.context)
-		}
+		all.context = paragraphs(all.context, v.context)
 	}
 	return all, nil
 }
 
-// patchedFiles returns the files that a call of Codex's apply_patch names.
-func patchedFiles(c *interception.Call) (files []string) {
-	if c == nil || c.Name != "apply_patch" {
-		return nil
+// takeChange keeps a change. Two of one call's arguments would each undo the other.
+func (v *verdict) takeChange(change interception.Action) error {
+	if was, changed := v.change.(interception.Arguments); changed && change != nil && change != interception.Action(was) {
+		return errors.New("it gave a different updatedInput for two parts of one call, and only one could take effect; deny the call instead")
 	}
-	_, input := asClaudeTool(c)
-	patch, _ := input["command"].(string)
-	for line := range strings.Lines(patch) {
-		for _, header := range []string{"*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"} {
-			if file, ok := strings.CutPrefix(strings.TrimSpace(line), header); ok {
-				files = append(files, strings.TrimSpace(file))
-			}
-		}
+	if change != nil {
+		v.change = change
 	}
-	return files
+	return nil
+}
+
+// shaper gives the hook the paths of the workspace on this machine, where it runs. A hook
+// that names the agent's own folder, such as /workspace, expects the agent's paths.
+func (c claudeHook) shaper(m moment) shaper {
+	r := m.rollout
+	s := shaper{call: m.call, matcher: c.matcher, agentDir: cmp.Or(r.Workdir, r.Workspace), hookDir: r.Workspace, guards: m.result == nil}
+	if strings.Contains(c.source, s.agentDir) {
+		s.hookDir = s.agentDir
+	}
+	return s
 }
 
 func (c claudeHook) ask(ctx context.Context, m moment) (verdict, error) {
@@ -88,37 +92,50 @@ func (c claudeHook) ask(ctx context.Context, m moment) (verdict, error) {
 	if !matches {
 		return verdict{}, nil
 	}
+	transcript, err := transcriptOf(m.rollout)
+	if err != nil {
+		return verdict{}, err
+	}
+	input["transcript_path"] = transcript
+	if c.event == "SubagentStop" {
+		input["agent_transcript_path"] = transcript
+	}
 	line, err := envelope.Line(input)
 	if err != nil {
 		return verdict{}, err
 	}
 	out, err := c.call(ctx, line)
-	if exit, ok := errors.AsType[*oneshot.ExitError](err); ok && exit.Code == blockingExit && !c.async {
+	exit, exited := errors.AsType[*oneshot.ExitError](err)
+	blocks := exited && exit.Code == blockingExit
+	switch {
+	case blocks && c.rewake:
+		return m.telling(paragraphs(c.rewakeMessage, exit.Stderr)), nil
+	case blocks && !c.async:
 		return verdict{block: true, reason: strings.TrimSpace(exit.Stderr)}, nil
-	}
-	if err != nil || c.async {
+	case err != nil || c.async:
 		return verdict{}, err
 	}
 	return c.verdict(m, out)
+}
+
+// telling returns the verdict that shows the model a text, and blocks nothing but a stop.
+func (m moment) telling(text string) verdict {
+	if m.response != nil {
+		return verdict{block: true, reason: text}
+	}
+	return verdict{context: text}
 }
 
 // input returns what the hook is sent, and whether its matcher lets it run.
 func (c claudeHook) input(m moment) (object, bool) {
 	in := object{
 		"hook_event_name": c.event, "session_id": m.rollout.ID, "cwd": cmp.Or(m.rollout.Workspace, c.project),
-		"transcript_path": "", "permission_mode": "bypassPermissions",
+		"permission_mode": "bypassPermissions", "model": m.rollout.Model,
 	}
 	matches := true
 	switch {
 	case m.call != nil:
-		if !c.matcher.MatchTool(m.call.Name) {
-			return nil, false
-		}
-		name, input := asClaudeTool(m.call)
-		if m.file != "" {
-			input["file_path"] = m.file
-		}
-		in["tool_use_id"], in["tool_name"], in["tool_input"] = m.call.ID, name, input
+		in["tool_use_id"], in["tool_name"], in["tool_input"] = m.call.ID, m.shown.name, m.shown.input
 	case m.prompt != nil:
 		in["prompt"] = *m.prompt
 	case m.source != "":
@@ -127,177 +144,43 @@ func (c claudeHook) input(m moment) (object, bool) {
 		in["reason"], matches = "other", c.matcher.Match("other")
 	case m.agentType != "":
 		in["agent_id"], in["agent_type"], matches = m.agent, m.agentType, c.matcher.Match(m.agentType)
+	case m.batch != nil:
+		in["tool_calls"] = c.batch(m)
+	case c.event == "PreCompact":
+		in["trigger"], in["custom_instructions"], matches = "auto", nil, c.matcher.Match("auto")
+	case c.event == "PostCompact":
+		in["trigger"], in["compact_summary"], matches = "auto", m.summary, c.matcher.Match("auto")
 	}
 	switch r := m.result; {
 	case m.response != nil:
 		in["stop_hook_active"], in["last_assistant_message"] = m.continued, m.response.Text
+		in["background_tasks"], in["session_crons"] = []object{}, []object{}
 	case r == nil:
 	case r.IsError:
 		in["error"], in["is_interrupt"] = r.Text(), false
-	case agent.IsShell(r.Call.Name):
-		in["tool_response"] = object{"stdout": r.Text(), "stderr": "", "interrupted": false, "isImage": false}
 	default:
-		in["tool_response"] = r.Content
+		in["tool_response"] = toolResponse(m.shown, r.Content)
 	}
 	return in, matches
 }
 
-// renamed has, for the tools of other harnesses, the argument names that a hook
-// expects, by their own. A shell tool's text is found by package agent.
-var renamed = map[string]map[string]string{
-	"edit":        {"path": "file_path", "old": "old_string", "new": "new_string"},
-	"apply_patch": {"input": "command"},
+func toolResponse(shown shape, content trace.Content) any {
+	switch shown.name {
+	case "Bash":
+		return object{"stdout": content.Text(), "stderr": "", "interrupted": false, "isImage": false}
+	case "Write", "Edit":
+		return object{"filePath": shown.input["file_path"], "success": true, "output": content.Text()}
+	}
+	return content
 }
 
-// asClaudeTool returns a call's name and input as Claude Code would have them.
-func asClaudeTool(c *interception.Call) (string, object) {
-	name, input := c.Name, c.Arguments()
-	if agent.IsShell(name) {
-		delete(input, "cmd")
-		delete(input, "chars")
-		name, input["command"] = "Bash", c.Command()
-	}
-	for own, shown := range renamed[name] {
-		if value, ok := input[own]; ok {
-			delete(input, own)
-			input[shown] = value
+// batch lists the calls of a turn, with their results.
+func (c claudeHook) batch(m moment) (all []object) {
+	c.matcher = agent.Pattern{}
+	for _, r := range m.batch {
+		for _, shown := range c.shaper(moment{rollout: m.rollout, call: r.Call, result: r}).shapes() {
+			all = append(all, object{"tool_use_id": r.Call.ID, "tool_name": shown.name, "tool_input": shown.input, "tool_response": r.Content})
 		}
 	}
-	if name == "edit" {
-		name = "Edit"
-	}
-	return name, input
-}
-
-// fromClaudeTool returns the change that gives c this input, or nil if it has it.
-// The input of a renamed tool is laid over the call's own arguments, since the
-// hook cannot know which of those the tool needs.
-func fromClaudeTool(c *interception.Call, input object) (interception.Action, error) {
-	name, shown := asClaudeTool(c)
-	if reflect.DeepEqual(input, shown) {
-		return nil, nil
-	}
-	if name == c.Name && renamed[name] == nil {
-		return arguments(input)
-	}
-	args, input := c.Arguments(), maps.Clone(input)
-	for own, shown := range renamed[c.Name] {
-		if value, ok := input[shown]; ok {
-			delete(input, shown)
-			input[own] = value
-		}
-	}
-	command, given := input["command"]
-	if name == "Bash" {
-		delete(input, "command")
-	}
-	maps.Copy(args, input)
-	change, err := arguments(args)
-	if err != nil || name != "Bash" || !given || command == c.Command() {
-		return change, err
-	}
-	text, ok := command.(string)
-	if !ok {
-		return nil, errors.New("updatedInput.command is not text")
-	}
-	return (&interception.Call{Name: c.Name, RawArguments: change.JSON}).ReplaceCommand(text)
-}
-
-func arguments(args object) (interception.Arguments, error) {
-	line, err := envelope.Line(args)
-	return interception.Arguments{JSON: string(bytes.TrimSpace(line))}, err
-}
-
-type claudeAnswer struct {
-	Continue       *bool  `json:"continue"`
-	StopReason     string `json:"stopReason"`
-	Decision       string `json:"decision"`
-	Reason         string `json:"reason"`
-	SystemMessage  string `json:"systemMessage"`
-	SuppressOutput bool   `json:"suppressOutput"`
-	// These are for Claude Code's terminal, as are the last two of Specific.
-	TerminalSequence string `json:"terminalSequence"`
-	Specific         struct {
-		Event             string          `json:"hookEventName"`
-		Permission        string          `json:"permissionDecision"`
-		PermissionReason  string          `json:"permissionDecisionReason"`
-		UpdatedInput      object          `json:"updatedInput"`
-		AdditionalContext string          `json:"additionalContext"`
-		UpdatedOutput     json.RawMessage `json:"updatedToolOutput"`
-		UpdatedMCPOutput  json.RawMessage `json:"updatedMCPToolOutput"`
-		SessionTitle      string          `json:"sessionTitle"`
-		SuppressPrompt    bool            `json:"suppressOriginalPrompt"`
-	} `json:"hookSpecificOutput"`
-}
-
-// verdict reads what a hook printed. Before a tool or a prompt, a field that it
-// does not know is an error, since it may be a garbled denial. Elsewhere that is a
-// warning: formatters and loggers print what they like.
-func (c claudeHook) verdict(m moment, out []byte) (v verdict, err error) {
-	var a claudeAnswer
-	out = bytes.TrimSpace(bytes.TrimPrefix(out, []byte("\uFEFF")))
-	guards := c.event == "PreToolUse"
-	isJSON := bytes.HasPrefix(out, []byte("{"))
-	switch {
-	case len(out) == 0:
-		return v, nil
-	case !isJSON && c.plainText && !guards:
-		if m.prompt != nil || m.source != "" {
-			v.context = string(out)
-		}
-		return v, nil
-	}
-	if err := envelope.Decode(out, &a); err != nil {
-		if guards || m.prompt != nil || !isJSON || json.Unmarshal(out, &a) != nil {
-			return v, err
-		}
-		c.warn(err)
-	}
-	s := a.Specific
-	switch {
-	case s.Event != "" && s.Event != c.event:
-		return v, fmt.Errorf("it answered for %.40q, but the event is %s", s.Event, c.event)
-	case !slices.Contains([]string{"", "approve", "allow", "block", "deny"}, a.Decision):
-		return v, fmt.Errorf(`its decision is %.40q; use "block" or "approve"`, a.Decision)
-	case !slices.Contains([]string{"", "allow", "deny", "ask", "defer"}, s.Permission):
-		return v, fmt.Errorf(`its permissionDecision is %.40q; use "allow", "deny" or "ask"`, s.Permission)
-	}
-	fmt.Fprintln(c.log, a.SystemMessage)
-	v = verdict{
-		block:  a.Decision == "block" || a.Decision == "deny" || s.Permission != "" && s.Permission != "allow",
-		reason: cmp.Or(s.PermissionReason, a.Reason), context: s.AdditionalContext,
-	}
-	if guards && s.Permission == "ask" && a.Decision != "block" && a.Decision != "deny" {
-		v.block, v.ask = false, true
-	}
-	if a.Continue != nil && !*a.Continue {
-		v.halt = &interception.Terminate{Reason: cmp.Or(a.StopReason, v.reason, "stopped by a hook")}
-	}
-	if guards && s.UpdatedInput != nil && !v.block {
-		if file, given := s.UpdatedInput["file_path"]; given && m.file != "" {
-			if file != m.file {
-				return v, errors.New("updatedInput cannot change the file_path of a patch; change the patch, in command")
-			}
-			delete(s.UpdatedInput, "file_path")
-		}
-		v.change, err = fromClaudeTool(m.call, s.UpdatedInput)
-	}
-	for _, updated := range []json.RawMessage{s.UpdatedMCPOutput, s.UpdatedOutput} {
-		if m.result != nil && updated != nil && string(updated) != "null" {
-			v.change = interception.Replace{Content: toolOutput(updated)}
-		}
-	}
-	return v, err
-}
-
-// toolOutput reads a new result, which may be in the form of Bash's own.
-func toolOutput(raw json.RawMessage) trace.Content {
-	var shell struct{ Stdout, Stderr *string }
-	if json.Unmarshal(raw, &shell) != nil || shell.Stdout == nil {
-		return toolhook.Request{Content: raw}.Result()
-	}
-	if shell.Stderr == nil || *shell.Stderr == "" {
-		return trace.Text(*shell.Stdout)
-	}
-	return trace.Text(*shell.Stdout + "\n" + *shell.Stderr)
+	return all
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
+	"strings"
 	"testing"
 
 	"github.com/interpose/interpose/interception"
@@ -47,6 +48,26 @@ func FuzzAnswers(f *testing.F) {
 			v, err := samVerdict(name, m, samInput(name, m), out)
 			if err == nil && (garbled || plain["permission_decision"] == "deny" && !v.block) {
 				t.Errorf("%s: %q gave %+v", name, out, v)
+			}
+		}
+	})
+}
+
+// A rule that loads can be put to any call, and one without wildcards holds for the very command that it names.
+func FuzzCondition(f *testing.F) {
+	for _, seed := range []string{"git push:*", "rm *", "a && $(b)", "//etc/[a", "domain:*"} {
+		f.Add(seed, "timeout 1 "+seed)
+	}
+	f.Fuzz(func(t *testing.T, inside, text string) {
+		s := shaper{call: momentOf("Bash", "{}").call}
+		for _, tool := range []string{"Bash", "Edit", "WebFetch", "Agent"} {
+			holds, err := readCondition(tool + "(" + inside + ")")
+			if err != nil {
+				continue
+			}
+			holds(s, shape{name: tool, file: text, input: object{"command": text, "url": text}})
+			if tool == "Bash" && !strings.Contains(inside, "*") && !holds(s, shape{name: tool, input: object{"command": inside}}) {
+				t.Errorf("%q does not match itself", inside)
 			}
 		}
 	})

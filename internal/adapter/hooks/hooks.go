@@ -7,6 +7,7 @@ package hooks
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -25,8 +26,12 @@ type moment struct {
 	failure  *interception.Failure
 	end      *interception.End
 	prompt   *string
-	// file is the one of a patch's files that the hook is asked about.
-	file string
+	// shown is the form of call that a hook of Claude Code's is asked about.
+	shown shape
+	// batch holds the results of one turn.
+	batch []*interception.Result
+	// summary is what a compaction wrote.
+	summary string
 	// source says why a session starts: "startup" or "compact".
 	source string
 	// agentType is set for a subagent, whose ID is agent.
@@ -58,6 +63,17 @@ type point func(hook) interception.Interceptor
 type actions = []interception.Action
 
 func (v verdict) why() string { return cmp.Or(v.reason, "Blocked by a hook.") }
+
+// paragraphs joins two texts, unless the second adds nothing.
+func paragraphs(first, second string) string {
+	if first == "" {
+		return second
+	}
+	if second = strings.TrimSpace(second); strings.Contains(first, second) {
+		return first
+	}
+	return first + "\n\n" + second
+}
 
 // then returns first, and after that all else that the verdict asks for.
 func (v verdict) then(first ...interception.Action) actions {
@@ -100,7 +116,7 @@ func beforeTool(h hook) interception.Interceptor {
 			case v.halt != nil:
 				return actions{*v.halt}, nil
 			case v.block:
-				text := strings.Join(slices.DeleteFunc([]string{v.why(), v.context}, func(s string) bool { return s == "" }), "\n\n")
+				text := paragraphs(v.why(), v.context)
 				return actions{interception.ToolMessage{ID: c.ID, Content: trace.Text(text), IsError: true}}, nil
 			case v.context != "":
 				contexts.swap(c.Rollout, c.ID, v.context) // nothing may stand between a call and its result
@@ -129,6 +145,62 @@ func afterTool(failed bool) point {
 			return v.then(), err
 		}}
 	}
+}
+
+// afterBatch runs the hook once all the results of a turn are there. To block is to stop the agent.
+func afterBatch(h hook) interception.Interceptor {
+	return interception.Interceptor{OnRequest: func(ctx context.Context, r *interception.Request) ([]interception.Action, error) {
+		batch := newResults(r)
+		if batch == nil {
+			return nil, nil
+		}
+		v, err := h(ctx, moment{rollout: r.Rollout, batch: batch})
+		if v.block && v.halt == nil {
+			v.halt = &interception.Terminate{Reason: v.why()}
+		}
+		return v.then(), err
+	}}
+}
+
+func newResults(r *interception.Request) (all []*interception.Result) {
+	calls := map[string]trace.ToolCall{}
+	for _, m := range r.Messages() {
+		for _, c := range m.ToolCalls {
+			calls[c.ID] = c
+		}
+	}
+	for _, m := range r.New {
+		if m.Role == trace.Tool {
+			c := calls[m.ToolCallID]
+			call := &interception.Call{Rollout: r.Rollout, ID: m.ToolCallID, Name: c.Name, RawArguments: c.Arguments}
+			all = append(all, &interception.Result{Rollout: r.Rollout, Call: call, Content: m.Content, IsError: m.IsError})
+		}
+	}
+	return all
+}
+
+// beforeCompaction runs when the agent asks for a summary. By then it cannot be kept from compacting.
+func beforeCompaction(h hook) interception.Interceptor {
+	return interception.Interceptor{OnRequest: func(ctx context.Context, r *interception.Request) ([]interception.Action, error) {
+		if r.Branch != trace.Compaction {
+			return nil, nil
+		}
+		v, err := h(ctx, moment{rollout: r.Rollout})
+		if v.block {
+			return nil, fmt.Errorf("it blocked a compaction (%s), which a proxy cannot do; turn compaction off in the agent instead", v.why())
+		}
+		return v.then(), err
+	}}
+}
+
+func afterCompaction(h hook) interception.Interceptor {
+	return interception.Interceptor{OnResponse: func(ctx context.Context, r *interception.Response) ([]interception.Action, error) {
+		if r.Branch != trace.Compaction {
+			return nil, nil
+		}
+		v, err := h(ctx, moment{rollout: r.Rollout, summary: r.Text})
+		return verdict{halt: v.halt}.then(), err
+	}}
 }
 
 func onPrompt(h hook) interception.Interceptor {

@@ -8,16 +8,11 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/interpose/interpose/interception"
-	"github.com/interpose/interpose/internal/adapter/oneshot"
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/trace"
@@ -28,15 +23,22 @@ var claudePoints = map[string]point{
 	"PostToolUse": afterTool(false), "PostToolUseFailure": afterTool(true),
 	"SubagentStart": onSubagentStart, "SubagentStop": onStop(trace.Subagent),
 	"Stop": onStop(trace.Main), "SessionEnd": onSessionEnd,
+	"PostToolBatch": afterBatch, "PreCompact": beforeCompaction, "PostCompact": afterCompaction,
 }
 
-// unseen lists events of Claude Code that never cross a proxy. Hooks for them
-// are skipped; any other name is taken for a typo.
+// cannotBlock lists those of claudePoints whose hooks guard nothing.
+var cannotBlock = []string{"SessionStart", "SessionEnd", "SubagentStart", "PostCompact"}
+
+// unseen lists the other events of Claude Code, which never cross a proxy. Hooks for
+// them are skipped; any other name is taken for a typo.
 var unseen = []string{
-	"ConfigChange", "CwdChanged", "Elicitation", "ElicitationResult", "FileChanged", "InstructionsLoaded", "MessageDisplay",
-	"Notification", "PermissionDenied", "PermissionRequest", "PostCompact", "PostToolBatch", "PreCompact", "Setup",
-	"StopFailure", "TaskCompleted", "TaskCreated", "TeammateIdle", "UserPromptExpansion", "WorktreeCreate", "WorktreeRemove",
+	"ConfigChange", "CwdChanged", "DirectoryAdded", "Elicitation", "ElicitationResult", "FileChanged", "InstructionsLoaded",
+	"Interrupt", "MessageDisplay", "Notification", "PermissionDenied", "PermissionRequest", "PostModelSwitch", "PreModelSwitch",
+	"PreSkillShellCommand", "Setup", "StopFailure", "TaskCompleted", "TaskCreated", "TeammateIdle", "UserPromptExpansion",
+	"WorktreeCreate", "WorktreeRemove",
 }
+
+func isAboutCall(event string) bool { return strings.Contains(event, "ToolUse") }
 
 // Options is what the hooks of a file are run with.
 type Options struct {
@@ -48,23 +50,6 @@ type Options struct {
 	Warn func(string)
 	// Secret is told each value that a header takes from Env.
 	Secret func(string)
-}
-
-type handler struct {
-	Type           string            `json:"type"`
-	Command        string            `json:"command"`
-	Args           []string          `json:"args"`
-	Shell          string            `json:"shell"`
-	URL            string            `json:"url"`
-	Headers        map[string]string `json:"headers"`
-	AllowedEnvVars []string          `json:"allowedEnvVars"`
-	Timeout        float64           `json:"timeout"`
-	OnFailure      string            `json:"onFailure"`
-	Async          bool              `json:"async"`
-	If             string            `json:"if"`
-	// These two change nothing here.
-	StatusMessage string `json:"statusMessage"`
-	Once          bool   `json:"once"`
 }
 
 // Claude reads a settings file of Claude Code, or just its "hooks" object, and
@@ -87,10 +72,7 @@ func Claude(file string, text []byte, opts Options) ([]interception.Interceptor,
 				return nil, fmt.Errorf(`%s: %s stands beside "hooks"; move it inside`, file, name)
 			}
 		}
-		var permissions struct{ Deny, Ask []string }
-		if json.Unmarshal(events["permissions"], &permissions) == nil && len(permissions.Deny)+len(permissions.Ask) > 0 {
-			opts.Warn(`its "permissions" are not in force, only its hooks; write those rules as a policy file`)
-		}
+		opts.Env = applySettings(text, opts)
 		if events = nil; json.Unmarshal(inner, &events) != nil {
 			return nil, fmt.Errorf(`%s: "hooks" must be an object with a key for each event`, file)
 		}
@@ -100,7 +82,11 @@ func Claude(file string, text []byte, opts Options) ([]interception.Interceptor,
 		return nil, err
 	}
 	var all []interception.Interceptor
+	listed := 0
 	for _, event := range slices.Sorted(maps.Keys(events)) {
+		var groups []json.RawMessage
+		_ = json.Unmarshal(events[event], &groups) // readEvent reports what is wrong with it
+		listed += len(groups)
 		if slices.Contains(unseen, event) {
 			opts.Warn(fmt.Sprintf("skipping the %s hooks: that event does not cross the proxy", event))
 			continue
@@ -114,10 +100,34 @@ func Claude(file string, text []byte, opts Options) ([]interception.Interceptor,
 			all = append(all, in)
 		}
 	}
-	if all == nil {
+	if listed == 0 {
 		return nil, fmt.Errorf("%s: it has no hook that interpose can run", file)
 	}
+	if all == nil {
+		opts.Warn("none of its hooks can run here, so it guards nothing")
+	}
 	return all, nil
+}
+
+// applySettings reads the settings that bear on hooks, and returns their environment.
+func applySettings(text []byte, opts Options) (env []string) {
+	var settings struct {
+		Permissions     struct{ Deny, Ask []string }
+		DisableAllHooks bool
+		Env             map[string]any
+	}
+	_ = json.Unmarshal(text, &settings) // what has another form is not for us
+	if len(settings.Permissions.Deny)+len(settings.Permissions.Ask) > 0 {
+		opts.Warn(`its "permissions" are not in force, only its hooks; write those rules as a policy file`)
+	}
+	if settings.DisableAllHooks {
+		opts.Warn(`its hooks are in force in spite of "disableAllHooks", since it was named as an interceptor`)
+	}
+	env = slices.Clone(opts.Env)
+	for name, value := range settings.Env {
+		env = append(env, fmt.Sprint(name, "=", value))
+	}
+	return env
 }
 
 // projectOf returns the folder in which a file's hooks run. It is never the
@@ -134,38 +144,67 @@ func readEvent(event string, raw json.RawMessage, project string, opts Options) 
 	if claudePoints[event] == nil {
 		return nil, fmt.Errorf("unknown event %q; the events are %s", event, strings.Join(slices.Sorted(maps.Keys(claudePoints)), ", "))
 	}
-	var groups []struct {
-		Matcher     string            `json:"matcher"`
-		Hooks       []json.RawMessage `json:"hooks"`
-		Description string            `json:"description"`
+	const want = `want [{"matcher": ..., "hooks": [...]}]`
+	var groups []json.RawMessage
+	if json.Unmarshal(raw, &groups) != nil {
+		return nil, fmt.Errorf("%s: it is no list; %s", event, want)
 	}
-	if err := strict(raw, &groups); err != nil {
-		return nil, fmt.Errorf(`%s: %w; want [{"matcher": ..., "hooks": [...]}]`, event, err)
-	}
-	for i, group := range groups {
-		matcher, err := readMatcher(event, group.Matcher, func(doubt string) { opts.Warn(fmt.Sprintf("%s[%d].matcher: %s", event, i, doubt)) })
+	for i, raw := range groups {
+		at := fmt.Sprintf("%s[%d]", event, i)
+		var group struct {
+			Matcher     string            `json:"matcher"`
+			Hooks       []json.RawMessage `json:"hooks"`
+			Description string            `json:"description"`
+		}
+		if err := strict(raw, &group); err != nil && group.Hooks == nil {
+			return nil, fmt.Errorf("%s: %w; %s", event, err, want)
+		}
+		if err := decode(raw, &group, opts.at(at).Warn); err != nil {
+			return nil, fmt.Errorf("%s: %w; %s", event, err, want)
+		}
+		matcher, err := readMatcher(event, group.Matcher, opts.at(at+".matcher").Warn)
 		if err != nil {
-			return nil, fmt.Errorf("%s[%d].matcher: %w", event, i, err)
+			return nil, fmt.Errorf("%s.matcher: %w", at, err)
 		}
 		if group.Hooks == nil {
-			return nil, fmt.Errorf(`%s[%d]: it has no "hooks"`, event, i)
+			return nil, fmt.Errorf(`%s: it has no "hooks"`, at)
 		}
 		for j, raw := range group.Hooks {
-			in, err := readHandler(claudeHook{event: event, matcher: matcher, project: project, log: opts.Log}, raw, opts)
-			if err != nil {
-				return nil, fmt.Errorf("%s[%d].hooks[%d]: %w", event, i, j, err)
+			at := fmt.Sprintf("%s.hooks[%d]", at, j)
+			in, err := readHandler(claudeHook{event: event, matcher: matcher, project: project, log: opts.Log}, raw, opts.at(at))
+			switch {
+			case err == nil:
+				all = append(all, in)
+			case maySkip(event, raw, err):
+				opts.Warn(fmt.Sprintf("skipping %s, which blocks nothing: %v", at, err))
+			default:
+				return nil, fmt.Errorf("%s: %w", at, err)
 			}
-			all = append(all, in)
 		}
 	}
 	return all, nil
 }
 
+// maySkip reports whether a hook that cannot be run is a sound one that could not have blocked anything.
+func maySkip(event string, raw json.RawMessage, err error) bool {
+	var hook struct{ Async bool }
+	_ = json.Unmarshal(raw, &hook) // if it is no object, it is not sound
+	_, isSound := errors.AsType[unsupported](err)
+	return errors.Is(err, errNeverRuns) || isSound && (hook.Async || slices.Contains(cannotBlock, event))
+}
+
+// at returns options whose warnings name this place in the file.
+func (o Options) at(place string) Options {
+	warn := o.Warn
+	o.Warn = func(text string) { warn(place + ": " + text) }
+	return o
+}
+
 // occasions has all that a matcher is ever put to, for the events where that is fixed.
-var occasions = map[string][]string{"SessionStart": {"startup", "compact"}, "SessionEnd": {"other"}}
+var occasions = map[string][]string{"SessionStart": {"startup", "compact"}, "SessionEnd": {"other"}, "PreCompact": {"auto"}, "PostCompact": {"auto"}}
 
 func readMatcher(event, text string, warn func(string)) (agent.Pattern, error) {
-	if strings.Contains(event, "ToolUse") {
+	if isAboutCall(event) {
 		return agent.CompileTool(text, warn)
 	}
 	matcher, err := agent.CompilePattern(text)
@@ -173,6 +212,25 @@ func readMatcher(event, text string, warn func(string)) (agent.Pattern, error) {
 		warn(fmt.Sprintf("%q never matches: in a rollout there is only %s", text, strings.Join(names, " or ")))
 	}
 	return matcher, err
+}
+
+// decode reads an object into v. A key that v lacks is only a warning, as Claude Code ignores it.
+func decode(raw json.RawMessage, v any, warn func(string)) error {
+	var members map[string]json.RawMessage
+	if json.Unmarshal(raw, &members) != nil {
+		return errors.New("it is not a JSON object")
+	}
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		one, _ := json.Marshal(map[string]json.RawMessage{key: members[key]}) // it was just parsed
+		err := strict(one, v)
+		if err != nil && !strings.HasPrefix(err.Error(), "unknown field") {
+			return err
+		}
+		if err != nil {
+			warn(fmt.Sprintf("the key %q is not one of Claude Code's, and has no effect", key))
+		}
+	}
+	return nil
 }
 
 func strict(raw []byte, v any) error {
@@ -185,84 +243,4 @@ func strict(raw []byte, v any) error {
 		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
-}
-
-func readHandler(c claudeHook, raw []byte, opts Options) (in interception.Interceptor, _ error) {
-	var h handler
-	err := strict(raw, &h)
-	switch {
-	case h.Type != "command" && h.Type != "http" && (err == nil || h.Type != ""):
-		return in, fmt.Errorf(`the type %q is not supported; use "command" or "http"`, h.Type)
-	case err != nil:
-		return in, err
-	case h.If != "":
-		return in, errors.New(`"if" is not supported; test the input in the hook itself`)
-	case h.Timeout < 0 || h.Timeout > 1e9:
-		return in, errors.New("timeout must be a number of seconds above 0")
-	case h.Type == "http":
-		c.call, err = oneshot.HTTP(h.URL, h.header(opts))
-	default:
-		c.call, err = h.command(c.project, opts)
-	}
-	if err != nil {
-		return in, err
-	}
-	c.plainText, c.async = h.Type == "command", h.Async
-	var once sync.Once
-	c.warn = func(err error) {
-		once.Do(func() { opts.Warn(fmt.Sprintf("a %s hook's answer is ignored in part: %v", c.event, err)) })
-	}
-	in = claudePoints[c.event](c.run)
-	in.Timeout = time.Duration(h.Timeout * float64(time.Second))
-	switch {
-	case h.Async || h.OnFailure == "continue":
-		in.OnFailure = interception.Ignore
-	case h.OnFailure == "block":
-		in.OnFailure = interception.Block
-	case h.OnFailure != "":
-		return in, fmt.Errorf(`onFailure is %q; use "block" or "continue", or leave it out to fail the rollout`, h.OnFailure)
-	}
-	return in, nil
-}
-
-func (h handler) command(project string, opts Options) (oneshot.Func, error) {
-	if strings.TrimSpace(h.Command) == "" {
-		return nil, errors.New(`a command hook needs a "command"`)
-	}
-	if h.Shell != "" && h.Shell != "bash" {
-		return nil, fmt.Errorf("the shell %q is not supported", h.Shell)
-	}
-	plugin := project
-	if filepath.Base(project) == "hooks" {
-		plugin = filepath.Dir(project)
-	}
-	argv := []string{"bash", "-c", h.Command}
-	if h.Args != nil {
-		argv = append([]string{h.Command}, h.Args...)
-		for i := range argv {
-			argv[i] = strings.NewReplacer("${CLAUDE_PROJECT_DIR}", project, "${CLAUDE_PLUGIN_ROOT}", plugin).Replace(argv[i])
-		}
-	} else if _, err := exec.LookPath("bash"); err != nil {
-		argv[0] = "sh"
-	}
-	env := append(slices.Clip(opts.Env), "CLAUDE_PROJECT_DIR="+project, "CLAUDE_PLUGIN_ROOT="+plugin)
-	return oneshot.Command(argv, project, env, opts.Log), nil
-}
-
-// header fills in the variables that the hook lists; any other is empty.
-func (h handler) header(opts Options) http.Header {
-	header := http.Header{}
-	maps.Copy(header, opts.Header)
-	for name, value := range h.Headers {
-		header.Set(name, os.Expand(value, func(variable string) string {
-			for _, entry := range opts.Env {
-				if value, ok := strings.CutPrefix(entry, variable+"="); ok && slices.Contains(h.AllowedEnvVars, variable) {
-					opts.Secret(value)
-					return value
-				}
-			}
-			return ""
-		}))
-	}
-	return header
 }
