@@ -18,22 +18,35 @@ type blobHash = [sha256.Size]byte
 // A blob is a value that is stored once, however many rollouts hold it.
 type blob struct {
 	hash blobHash
-	data []byte
+	size int
+	// compressed is nil if the size is past maxValue.
+	compressed []byte
 }
 
-func newBlob(data []byte) blob { return blob{sha256.Sum256(data), data} }
+// newBlob does the costly part of storing data, so that the writer need not.
+func newBlob(data []byte) blob {
+	b := blob{hash: sha256.Sum256(data), size: len(data)}
+	if b.size <= maxValue {
+		b.compressed = compress(nil, data)
+	}
+	return b
+}
 
-func putBlobs(tx *writeTx, blobs []blob) error {
+// putBlobs stores those that are new, and notes that the rollout uses them all.
+func putBlobs(tx *writeTx, rollout int64, blobs []blob) error {
 	for _, b := range blobs {
-		if len(b.data) > maxValue {
-			return tooLarge(b.data)
+		if b.size > maxValue {
+			return tooLarge(b.size)
 		}
-		var known bool
-		err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM blobs WHERE hash = ?)`, b.hash[:]).Scan(&known)
-		if err == nil && !known {
-			err = tx.exec(`INSERT INTO blobs (hash, data) VALUES (?, ?)`, b.hash[:], compress(nil, b.data))
+		var row int64
+		err := tx.QueryRow(`SELECT n FROM blobs WHERE hash = ?`, b.hash[:]).Scan(&row)
+		if errors.Is(err, sql.ErrNoRows) {
+			row, err = tx.insert(`INSERT INTO blobs (hash, data) VALUES (?, ?)`, b.hash[:], b.compressed)
 		}
 		if err != nil {
+			return err
+		}
+		if err := tx.exec(`INSERT OR IGNORE INTO uses (rollout, blob) VALUES (?, ?)`, rollout, row); err != nil {
 			return err
 		}
 	}
@@ -70,8 +83,8 @@ func (r *blobReader) get(hash []byte) ([]byte, error) {
 // maxValue is the most that a record or blob may hold, uncompressed.
 const maxValue = 512 << 20
 
-func tooLarge(data []byte) error {
-	return fmt.Errorf("%d bytes in one value or commit; the limit is %d", len(data), maxValue)
+func tooLarge(size int) error {
+	return fmt.Errorf("%d bytes in one value or commit; the limit is %d", size, maxValue)
 }
 
 // compress appends data to dst as an S2 block. zstd would halve the size again,

@@ -23,3 +23,75 @@ BEGIN SELECT RAISE(ABORT, 'the rollout is sealed'); END;
 
 -- Why the score is what it is.
 ALTER TABLE scores ADD COLUMN note TEXT NOT NULL DEFAULT '';
+
+-- All that is left of a rollout that was pruned. n is the one that it had in rollouts.
+CREATE TABLE tombstones (
+	n            INTEGER PRIMARY KEY,
+	id           TEXT NOT NULL UNIQUE,
+	digest       BLOB NOT NULL,
+	run          TEXT NOT NULL,
+	task_id      TEXT NOT NULL,
+	group_id     TEXT NOT NULL,
+	started      INTEGER NOT NULL,
+	status       TEXT NOT NULL,
+	cause        TEXT NOT NULL,
+	bystander    INTEGER,
+	fixed_reward REAL,
+	reward       REAL,
+	forked_from  TEXT,
+	forked_turn  INTEGER,
+	task_hash    INTEGER NOT NULL,
+	seeds        TEXT -- JSON: its settings, less all but the seeds
+);
+CREATE INDEX tombstones_by_run ON tombstones (run);
+CREATE INDEX tombstones_by_group ON tombstones (group_id);
+CREATE INDEX rollouts_by_parent ON rollouts (forked_from) WHERE forked_from IS NOT NULL;
+
+-- The blobs that each rollout refers to. Format 1 did not record them, so a prune first
+-- reads each rollout of that format, and then lists it in uses_found.
+CREATE TABLE uses (rollout INTEGER NOT NULL, blob INTEGER NOT NULL, PRIMARY KEY (rollout, blob)) WITHOUT ROWID;
+CREATE INDEX uses_by_blob ON uses (blob);
+CREATE TABLE uses_found (rollout INTEGER PRIMARY KEY);
+
+-- A tombstone is that of a sealed rollout, or comes from a merge. It never changes.
+CREATE TRIGGER tombstones_insert BEFORE INSERT ON tombstones
+WHEN EXISTS (SELECT 1 FROM tombstones WHERE n = new.n) OR EXISTS (SELECT 1 FROM tombstones WHERE id = new.id)
+	OR EXISTS (SELECT 1 FROM rollouts WHERE (n = new.n OR id = new.id)
+		AND NOT (n = new.n AND id = new.id AND digest IS new.digest AND reward IS new.reward))
+BEGIN SELECT RAISE(ABORT, 'a tombstone must be that of a sealed rollout'); END;
+CREATE TRIGGER tombstones_update BEFORE UPDATE ON tombstones
+BEGIN SELECT RAISE(ABORT, 'tombstones are sealed once written'); END;
+CREATE TRIGGER tombstones_delete BEFORE DELETE ON tombstones
+BEGIN SELECT RAISE(ABORT, 'tombstones are sealed once written'); END;
+
+CREATE TRIGGER rollouts_insert_pruned BEFORE INSERT ON rollouts
+WHEN EXISTS (SELECT 1 FROM tombstones WHERE n = new.n) OR EXISTS (SELECT 1 FROM tombstones WHERE id = new.id)
+BEGIN SELECT RAISE(ABORT, 'a rollout with this ID was pruned'); END;
+
+-- Only what has a tombstone may be deleted.
+DROP TRIGGER rollouts_delete;
+CREATE TRIGGER rollouts_delete BEFORE DELETE ON rollouts
+WHEN NOT EXISTS (SELECT 1 FROM tombstones WHERE n = old.n)
+BEGIN SELECT RAISE(ABORT, 'a rollout is never deleted, open or sealed, but by interpose prune'); END;
+
+DROP TRIGGER records_delete;
+CREATE TRIGGER records_delete BEFORE DELETE ON records
+WHEN NOT EXISTS (SELECT 1 FROM tombstones WHERE n = old.rollout)
+BEGIN SELECT RAISE(ABORT, 'records are sealed once written'); END;
+
+DROP TRIGGER scores_delete;
+CREATE TRIGGER scores_delete BEFORE DELETE ON scores
+WHEN NOT EXISTS (SELECT 1 FROM tombstones WHERE n = old.rollout)
+BEGIN SELECT RAISE(ABORT, 'scores are append-only'); END;
+
+DROP TRIGGER blobs_delete;
+CREATE TRIGGER blobs_delete BEFORE DELETE ON blobs
+WHEN NOT EXISTS (SELECT 1 FROM uses WHERE blob = old.n)
+	OR EXISTS (SELECT 1 FROM uses WHERE blob = old.n AND rollout NOT IN (SELECT n FROM tombstones))
+BEGIN SELECT RAISE(ABORT, 'blobs are sealed once written'); END;
+
+CREATE TRIGGER uses_update BEFORE UPDATE ON uses
+BEGIN SELECT RAISE(ABORT, 'uses are sealed once written'); END;
+CREATE TRIGGER uses_delete BEFORE DELETE ON uses
+WHEN NOT EXISTS (SELECT 1 FROM tombstones WHERE n = old.rollout)
+BEGIN SELECT RAISE(ABORT, 'uses are sealed once written'); END;

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/interpose/interpose/trace"
 )
@@ -26,12 +27,20 @@ type Filter struct {
 	Interceptor string
 	// MinReward and MaxReward are inclusive. Either leaves out rollouts without a reward.
 	MinReward, MaxReward *float64
+	// Scores holds conditions on the latest score of a name, such as "monitor>=0.8".
+	// The signs are <, <=, =, !=, >= and >. A score that is missing or failed meets none.
+	Scores []string
+	// StartedBefore, unless it is zero, selects the rollouts that began before it.
+	StartedBefore time.Time
 	// Search selects the rollouts whose text has all of these words. A quoted
 	// phrase must occur as such, and a final * matches any ending. It sees only
 	// what [Store.Index] has read, so call that first, and no system prompts. It
 	// also selects by an ID or its first 8 characters or more, by a task's ID and
 	// by a part of the reason for the ending.
 	Search string
+	// WithPruned adds the rollouts that were pruned, as far as their tombstones meet
+	// the filter. See [trace.Tombstone].
+	WithPruned bool
 
 	// Sort is started (the default), reward, turns, tokens, duration,
 	// interventions, status, task or harness. Rollouts that lack the value come last.
@@ -72,6 +81,14 @@ func (s *Store) where(f Filter) (condition string, args []any, err error) {
 	add(f.Interceptor != "", "interventions IS NOT NULL AND EXISTS (SELECT 1 FROM json_each(interventions) WHERE key = ?)", f.Interceptor)
 	add(len(f.IDs) > 0, "id"+inList, list(f.IDs))
 	add(len(f.Statuses) > 0, "status"+inList, list(f.Statuses))
+	add(!f.StartedBefore.IsZero(), "started < ?", f.StartedBefore.UnixNano())
+	for _, text := range f.Scores {
+		c, err := parseScoreCondition(text)
+		if err != nil {
+			return "", nil, err
+		}
+		add(true, latestScore+c.sign+" ?", c.name, c.value)
+	}
 	if search := strings.TrimSpace(f.Search); search != "" {
 		rows, err := s.matches(search)
 		if err != nil {
@@ -86,6 +103,14 @@ func (s *Store) where(f Filter) (condition string, args []any, err error) {
 			rows, search, search, search)
 	}
 	return strings.Join(terms, " AND "), args, nil
+}
+
+// table returns what the filter's condition is on.
+func (f Filter) table() string {
+	if f.WithPruned {
+		return withTombstones + ` AS rollouts`
+	}
+	return "rollouts"
 }
 
 // inList tests for membership in an argument made by list, which unlike a row
@@ -134,6 +159,9 @@ func (s *Store) List(f Filter) iter.Seq2[trace.Summary, error] {
 				return
 			}
 			for _, summary := range summaries {
+				if summary.Tombstone != nil && !f.WithPruned {
+					continue // it was pruned after the loop began
+				}
 				if !yield(summary, nil) {
 					return
 				}
@@ -151,6 +179,6 @@ func (s *Store) selectRows(f Filter) ([]int64, error) {
 	if err != nil {
 		return nil, err
 	}
-	return column[int64](s.reads, `SELECT n FROM rollouts WHERE `+condition+` ORDER BY `+order+` LIMIT ? OFFSET ?`,
+	return column[int64](s.reads, `SELECT n FROM `+f.table()+` WHERE `+condition+` ORDER BY `+order+` LIMIT ? OFFSET ?`,
 		append(args, cmp.Or(f.Limit, -1), f.Offset)...)
 }

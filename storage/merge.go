@@ -14,6 +14,8 @@ type Merged struct {
 	// Added and Present count the rollouts that were copied, and those that
 	// the store had already. Scores counts the scores added to either kind.
 	Added, Present, Scores int
+	// Pruned counts the rollouts left out because the store has pruned them.
+	Pruned int
 	// Open counts the rollouts left out because they are not sealed yet.
 	Open int
 	// Refused lists the rollouts left out because they are damaged, or because
@@ -27,7 +29,8 @@ const mergeBatch = 500
 
 // Merge copies into s the runs, sealed rollouts and scores of from that s
 // lacks. Rollouts keep their digests. A merge that is repeated, or that was cut
-// short and is run again, doubles nothing.
+// short and is run again, doubles nothing. It brings back no rollout that s has pruned,
+// and takes none from s that from has pruned: it copies only the tombstones of the others.
 func (s *Store) Merge(ctx context.Context, from *Store) (Merged, error) {
 	var total Merged
 	if err := s.mergeRuns(from); err != nil {
@@ -66,7 +69,7 @@ func (s *Store) Merge(ctx context.Context, from *Store) (Merged, error) {
 		}
 		total, batch, size = next, nil, 0
 	}
-	return total, nil
+	return total, s.mergeTombstones(from)
 }
 
 func (s *Store) mergeRuns(from *Store) error {
@@ -85,6 +88,9 @@ func (s *Store) mergeRuns(from *Store) error {
 }
 
 func (m *Merged) add(tx *writeTx, r *storedRollout) error {
+	if r.pruned {
+		return nil
+	}
 	if r.Problem != "" {
 		m.Refused = append(m.Refused, r.Verdict)
 		return nil
@@ -95,7 +101,10 @@ func (m *Merged) add(tx *writeTx, r *storedRollout) error {
 	}
 	var row int64
 	var digest []byte
-	switch err := tx.QueryRow(`SELECT n, digest FROM rollouts WHERE id = ?`, r.ID).Scan(&row, &digest); {
+	var pruned bool
+	err := tx.QueryRow(`SELECT n, digest, false FROM rollouts WHERE id = ?1
+		UNION ALL SELECT n, digest, true FROM tombstones WHERE id = ?1`, r.ID).Scan(&row, &digest, &pruned)
+	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		if row, err = r.insert(tx); err != nil {
 			return err
@@ -103,6 +112,9 @@ func (m *Merged) add(tx *writeTx, r *storedRollout) error {
 		m.Added++
 	case err != nil:
 		return err
+	case bytes.Equal(digest, r.digest) && pruned:
+		m.Pruned++
+		return nil
 	case bytes.Equal(digest, r.digest):
 		m.Present++
 	default:
@@ -126,11 +138,14 @@ func (m *Merged) add(tx *writeTx, r *storedRollout) error {
 }
 
 func (r *storedRollout) insert(tx *writeTx) (row int64, err error) {
-	if err := putBlobs(tx, r.blobs); err != nil {
+	row, err = tx.insert(`INSERT INTO rollouts (n, `+sealedColumns+`) VALUES (`+nextRow+strings.Repeat(", ?", len(r.values))+`)`, r.values...)
+	if err != nil {
 		return 0, err
 	}
-	if row, err = tx.insert(`INSERT INTO rollouts (`+sealedColumns+`) VALUES (?`+strings.Repeat(", ?", len(r.values)-1)+`)`, r.values...); err != nil {
-		return 0, err
+	for _, data := range r.blobs {
+		if err := putBlobs(tx, row, []blob{newBlob(data)}); err != nil {
+			return 0, err
+		}
 	}
 	for _, data := range r.records {
 		if err := putRecord(tx, row, data); err != nil {

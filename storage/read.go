@@ -10,7 +10,7 @@ import (
 )
 
 // Trace returns everything recorded of a rollout, as of one moment, with its
-// branches labelled. The rollout may still be open.
+// branches labelled. The rollout may still be open. A copy of a message may share its memory.
 func (s *Store) Trace(id string) (*trace.Trace, error) {
 	return read(s, func(q querier) (*trace.Trace, error) {
 		row, err := findRow(q, id)
@@ -47,7 +47,7 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 	}
 	t := &trace.Trace{
 		Format: trace.Format, Summary: summary,
-		Nodes: []trace.Node{}, ModelCalls: []trace.ModelCall{}, Receipts: []trace.Receipt{},
+		ModelCalls: []trace.ModelCall{}, Receipts: []trace.Receipt{},
 	}
 	scores, err := readScores(blobs.q, row)
 	if err != nil {
@@ -59,8 +59,7 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 		return nil, err
 	}
 	var entries []trace.LedgerEntry
-	counted, err := replay(blobs, stored, func(r *record) {
-		t.Nodes = append(t.Nodes, r.Nodes...)
+	counted, nodes, err := replay(blobs, stored, func(r *record) {
 		t.ModelCalls = append(t.ModelCalls, r.ModelCalls...)
 		t.Receipts = append(t.Receipts, r.Receipts...)
 		entries = append(entries, r.ToolCalls...)
@@ -68,6 +67,7 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 	if err != nil {
 		return nil, err
 	}
+	t.Nodes = nodes
 	t.ToolCalls = make([]trace.LedgerEntry, len(counted.calls))
 	for _, entry := range entries {
 		t.ToolCalls[counted.calls[entry.ID]] = entry
@@ -95,18 +95,25 @@ func (s *Store) Resolve(prefix string) (string, error) {
 	case err != nil:
 		return "", explain(err)
 	case len(ids) == 0 || prefix == "":
-		return "", notFound(prefix)
+		return "", notFound(s.reads, prefix)
 	case len(ids) > 1 && ids[0] != prefix:
 		return "", fmt.Errorf("%w: more than one rollout starts with %q, such as %q and %q; give more of the ID", ErrInvalidQuery, prefix, ids[0], ids[1])
 	}
 	return ids[0], nil
 }
 
-func notFound(id string) error { return fmt.Errorf("rollout %q: %w", id, ErrNotFound) }
+// notFound returns the error for an ID, or a prefix of one, that no rollout has.
+func notFound(q querier, id string) error {
+	pruned, _ := column[string](q, `SELECT id FROM tombstones WHERE id >= ? AND id < ? LIMIT 1`, id, id+"\xff") // it only adds a hint
+	if len(pruned) > 0 && id != "" {
+		return fmt.Errorf("rollout %q: %w: it was pruned", id, ErrNotFound)
+	}
+	return fmt.Errorf("rollout %q: %w", id, ErrNotFound)
+}
 
 func findRow(q querier, id string) (row int64, err error) {
 	if err = q.QueryRow(`SELECT n FROM rollouts WHERE id = ?`, id).Scan(&row); errors.Is(err, sql.ErrNoRows) {
-		err = notFound(id)
+		err = notFound(q, id)
 	}
 	return row, err
 }
@@ -139,13 +146,20 @@ func (r *summaryRow) fields() []any {
 }
 
 // readSummaries returns the summaries of these rows of rollouts, in the order given.
+// For one that was pruned it returns what the tombstone has.
 func readSummaries(blobs *blobReader, rows []int64) ([]trace.Summary, error) {
 	scanned, err := collect(blobs.q, (*summaryRow).fields,
 		`SELECT n, digest IS NOT NULL, `+firstColumns+`, settings, bystander IS NOT NULL FROM rollouts WHERE n`+inList, list(rows))
 	if err != nil {
 		return nil, err
 	}
-	if len(scanned) != len(rows) {
+	var pruned map[int64]trace.Summary
+	if len(scanned) < len(rows) {
+		if pruned, err = readTombstones(blobs.q, rows); err != nil {
+			return nil, err
+		}
+	}
+	if len(scanned)+len(pruned) != len(rows) {
 		return nil, fmt.Errorf("the table of rollouts is %w", errDamaged)
 	}
 	byRow := make(map[int64]*summaryRow, len(rows))
@@ -166,7 +180,9 @@ func readSummaries(blobs *blobReader, rows []int64) ([]trace.Summary, error) {
 	}
 	summaries := make([]trace.Summary, len(rows))
 	for i, row := range rows {
-		if summaries[i], err = byRow[row].summary(blobs); err != nil {
+		if byRow[row] == nil {
+			summaries[i] = pruned[row]
+		} else if summaries[i], err = byRow[row].summary(blobs); err != nil {
 			return nil, err
 		}
 	}

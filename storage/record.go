@@ -2,7 +2,6 @@ package storage
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -17,8 +16,8 @@ import (
 // a shared value are the hash of a blob.
 //
 // The first value is a compressed block. Each node's packed tokens follow, as
-// they would gain little from it. The block holds values too: the record as JSON
-// without its bulky fields, and then those, which spares them JSON's escaping.
+// they would gain little from it, and then the pieces of each routing. The block holds
+// values too: the outline as JSON, and then the bulky fields, which spares them JSON's escaping.
 // They are the content of each node and of each waiting result, and the tools of
 // each model call. A result that waited in an earlier record is not stored again
 // when it becomes a node.
@@ -27,6 +26,14 @@ type record struct {
 	ToolCalls  []trace.LedgerEntry `json:"tool_calls,omitempty"`
 	ModelCalls []trace.ModelCall   `json:"model_calls,omitempty"`
 	Receipts   []trace.Receipt     `json:"receipts,omitempty"`
+}
+
+// outline is a record without its bulky fields, and without what it repeats of earlier ones.
+type outline struct {
+	record
+	Copies   []copyRun `json:"copies,omitempty"`
+	Loans    []loan    `json:"loans,omitempty"`
+	Routings []routing `json:"routings,omitempty"`
 }
 
 func (r *record) empty() bool {
@@ -65,13 +72,20 @@ const asWaiting = 0
 
 // encoder writes the records of one rollout.
 type encoder struct {
-	tools   blob // the last list of tools: the next is nearly always the same
-	waiting waitingResults
-	buf     []byte
-	blobs   []blob
+	// tools is the last list of tools: the next is nearly always the same.
+	tools     []byte
+	toolsHash blobHash
+	waiting   waitingResults
+	copies    latestCopies
+	lenders   lenders
+
+	buf   []byte
+	blobs []blob
 }
 
-func newEncoder() *encoder { return &encoder{waiting: waitingResults{}} }
+func newEncoder() *encoder {
+	return &encoder{waiting: waitingResults{}, copies: latestCopies{}, lenders: lenders{}}
+}
 
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -84,20 +98,22 @@ func (e *encoder) encode(r *record) (data []byte, blobs []blob, err error) {
 		scratch.Put(buf)
 	}()
 	e.buf = *buf
-	if err := e.moveTokens(r); err != nil {
+	o := &outline{record: *r}
+	o.Copies, o.Nodes = e.copies.fold(r.Nodes)
+	if err := e.moveTokens(o); err != nil {
 		return nil, nil, err
 	}
 	tokensEnd := len(e.buf)
-	e.moveBulk(r)
+	e.moveBulk(&o.record)
 	bulkEnd := len(e.buf)
-	outline, err := marshal(r)
+	text, err := marshal(o)
 	if err != nil {
 		return nil, nil, err
 	}
-	e.buf = append(appendValue(e.buf, outline), e.buf[tokensEnd:bulkEnd]...)
+	e.buf = append(appendValue(e.buf, text), e.buf[tokensEnd:bulkEnd]...)
 	plain := e.buf[bulkEnd:]
 	if len(plain) > maxValue {
-		return nil, nil, tooLarge(plain)
+		return nil, nil, tooLarge(len(plain))
 	}
 	e.buf = compress(e.buf, plain)
 	block := e.buf[bulkEnd+len(plain):]
@@ -105,16 +121,28 @@ func (e *encoder) encode(r *record) (data []byte, blobs []blob, err error) {
 	return append(appendValue(data, block), e.buf[:tokensEnd]...), e.blobs, nil
 }
 
-func (e *encoder) moveTokens(r *record) (err error) {
-	for i := range r.Nodes {
-		var packed []byte
-		if n := &r.Nodes[i]; n.Tokens != nil {
-			if packed, err = n.Tokens.MarshalBinary(); err != nil {
-				return fmt.Errorf("tokens of node %d: %w", n.ID, err)
-			}
-			n.Tokens = nil
+func (e *encoder) moveTokens(o *outline) error {
+	for _, n := range o.Nodes {
+		if n.Tokens == nil {
+			putValue(e, "", shareOther)
+			continue
+		}
+		loans, ownIDs := e.lenders.borrow(n.ID, n.Tokens.Prompt)
+		o.Loans = append(o.Loans, loans...)
+		own := *n.Tokens
+		own.Prompt, own.Experts = ownIDs, nil
+		packed, err := own.MarshalBinary()
+		if err != nil {
+			return fmt.Errorf("tokens of node %d: %w", n.ID, err)
 		}
 		putValue(e, packed, shareOther)
+	}
+	for i := range o.Nodes {
+		n := &o.Nodes[i]
+		if n.Tokens != nil && n.Tokens.Experts != nil {
+			o.Routings = append(o.Routings, e.moveRouting(n.ID, n.Tokens.Experts))
+		}
+		n.Tokens = nil
 	}
 	return nil
 }
@@ -140,11 +168,10 @@ func (e *encoder) moveBulk(r *record) {
 		if len(call.Tools) < sharePrompt {
 			e.buf = appendValue(e.buf, call.Tools)
 		} else {
-			if !bytes.Equal(call.Tools, e.tools.data) {
-				e.tools = newBlob(call.Tools)
-				e.blobs = append(e.blobs, e.tools)
+			if !bytes.Equal(call.Tools, e.tools) {
+				e.tools, e.toolsHash = call.Tools, e.share(call.Tools)
 			}
-			e.reference(e.tools)
+			e.reference(e.toolsHash)
 		}
 		call.Tools = nil
 	}
@@ -179,13 +206,18 @@ func putValue[V ~string | ~[]byte](e *encoder, v V, shareFrom int) {
 		e.buf = appendValue(e.buf, v)
 		return
 	}
-	b := newBlob([]byte(v))
-	e.blobs = append(e.blobs, b)
-	e.reference(b)
+	e.reference(e.share([]byte(v)))
 }
 
-func (e *encoder) reference(b blob) {
-	e.buf = append(binary.AppendUvarint(e.buf, uint64(len(b.hash))<<1|1), b.hash[:]...)
+// share has data stored as a blob. It keeps no reference to it.
+func (e *encoder) share(data []byte) blobHash {
+	b := newBlob(data)
+	e.blobs = append(e.blobs, b)
+	return b.hash
+}
+
+func (e *encoder) reference(hash blobHash) {
+	e.buf = append(binary.AppendUvarint(e.buf, uint64(len(hash))<<1|1), hash[:]...)
 }
 
 func appendValue[V ~string | ~[]byte](buf []byte, v V) []byte {
@@ -199,95 +231,4 @@ func marshal(v any) ([]byte, error) {
 	enc.SetEscapeHTML(false)
 	err := enc.Encode(v)
 	return bytes.TrimSuffix(b.Bytes(), []byte("\n")), err
-}
-
-var errBadRecord = fmt.Errorf("a record is %w", errDamaged)
-
-// decoder reads one record. After an error it returns only zero values.
-type decoder struct {
-	rest  []byte
-	blobs *blobReader
-	err   error
-}
-
-// decode reads a record and updates waiting, which the rollout's earlier records
-// must have been through. Without them, a result that has waited comes back empty.
-func decode(data []byte, blobs *blobReader, waiting waitingResults) (*record, error) {
-	outer := decoder{rest: data, blobs: blobs}
-	plain, err := decompress(outer.value())
-	d, r := decoder{rest: plain, blobs: blobs}, new(record)
-	if err != nil || json.Unmarshal(d.value(), r) != nil {
-		return nil, errBadRecord
-	}
-	for i := range r.Nodes {
-		n := &r.Nodes[i]
-		n.Message.Content = d.content(waiting[n.Message.ToolCallID])
-		if tokens := outer.value(); tokens != nil {
-			if n.Tokens = new(trace.Tokens); n.Tokens.UnmarshalBinary(tokens) != nil {
-				return nil, errBadRecord
-			}
-		}
-	}
-	for _, call := range r.ToolCalls {
-		if call.Result != nil {
-			call.Result.Message.Content = d.content(nil)
-		}
-		waiting.update(call)
-	}
-	for i := range r.ModelCalls {
-		call := &r.ModelCalls[i]
-		call.Tools = d.value()
-		if string(call.Sampling) == "null" {
-			call.Sampling = nil
-		}
-	}
-	return r, cmp.Or(outer.err, d.err)
-}
-
-func (d *decoder) number() uint64 {
-	if d.err != nil {
-		return 0
-	}
-	v, size := binary.Uvarint(d.rest)
-	if size <= 0 {
-		d.err = errBadRecord
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return v
-}
-
-// value returns nil for an empty value.
-func (d *decoder) value() (v []byte) {
-	head := d.number()
-	size := head >> 1
-	if size > uint64(len(d.rest)) {
-		d.err = errBadRecord
-	}
-	if size == 0 || d.err != nil {
-		return nil
-	}
-	v, d.rest = d.rest[:size:size], d.rest[size:]
-	if head&1 == 1 {
-		v, d.err = d.blobs.get(v)
-	}
-	return v
-}
-
-func (d *decoder) content(waiting trace.Content) (c trace.Content) {
-	head := d.number()
-	if head == asWaiting {
-		return waiting
-	}
-	for parts := head - 1; parts > 0 && d.err == nil; parts-- {
-		switch kind, body := d.number(), d.value(); kind {
-		case imagePart:
-			c = append(c, trace.Part{ImageURL: string(body), Detail: string(d.value())})
-		case opaquePart:
-			c = append(c, trace.Part{Opaque: body})
-		default:
-			c = append(c, trace.Part{Text: string(body)})
-		}
-	}
-	return c
 }

@@ -20,7 +20,8 @@ const sweepAfter = 100 * time.Millisecond
 // Change is a set of additions to a rollout that are committed together.
 type Change struct {
 	// Nodes continue the rollout's numbering from 0. Anything in a Change may
-	// name only the nodes of that Change and of earlier ones.
+	// name only the nodes of that Change and of earlier ones. A node with a CopyOf and
+	// no Message has the Message, Original and Origin of that node, at no cost.
 	Nodes []trace.Node
 	// ToolCalls replace the ledger's entries of the same ID. The ledger keeps
 	// the order in which IDs were first written.
@@ -91,17 +92,20 @@ func (r *Recorder) begin(h trace.Header) error {
 		return err
 	}
 	return r.store.write(func(tx *writeTx) (err error) {
-		if err := putBlobs(tx, blobs); err != nil {
-			return err
-		}
 		r.row, err = tx.insert(`INSERT INTO rollouts
-			(id, run, task_id, group_id, harness, model, started, owner, forked_from, forked_turn, metadata, task, task_blob, format, settings)
-			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			(n, id, run, task_id, group_id, harness, model, started, owner, forked_from, forked_turn, metadata, task, task_blob, format, settings)
+			VALUES (`+nextRow+`, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 			h.ID, h.Run, h.TaskID, h.Group, h.Harness, h.Model, h.Started.UnixNano(), owner,
 			forkedFrom, forkedTurn, textOrNull(h.Metadata), textOrNull(h.Task), taskBlob, len(migrations), textOrNull(h.Settings))
-		return err
+		if err != nil {
+			return err
+		}
+		return putBlobs(tx, r.row, blobs)
 	})
 }
+
+// nextRow is the number for a new row of rollouts. A tombstone keeps its rollout's.
+const nextRow = `1 + max((SELECT coalesce(max(n), 0) FROM rollouts), (SELECT coalesce(max(n), 0) FROM tombstones))`
 
 func textOrNull(b []byte) any {
 	if len(b) == 0 {
@@ -298,7 +302,7 @@ func newUpdate(row int64, t *tally, enc *encoder, changes ...Change) (u *update,
 }
 
 func (u *update) apply(tx *writeTx) error {
-	err := putBlobs(tx, u.blobs)
+	err := putBlobs(tx, u.row, u.blobs)
 	if err == nil && u.data != nil {
 		err = putRecord(tx, u.row, u.data)
 	}

@@ -57,7 +57,7 @@ func sealStored(tx *writeTx, row int64, end trace.Ending) error {
 	if err != nil {
 		return err
 	}
-	t, err := replay(newBlobReader(tx), stored, nil)
+	t, _, err := replay(newBlobReader(tx), stored, nil)
 	if errors.Is(err, errDamaged) {
 		// One unreadable rollout must not keep the store from opening. Verify names it.
 		t, err = newTally(), nil

@@ -141,8 +141,7 @@ func (s *Store) indexNext(db *sql.DB) (more bool, err error) {
 		return false, err
 	}
 	if done == 0 {
-		_, create, _ := strings.Cut(indexSchema, ";")
-		if _, err := tx.Exec(`DROP TABLE words; DROP TABLE batches;` + create); err != nil {
+		if err := emptyIndex(tx); err != nil {
 			return false, err
 		}
 	}
@@ -155,7 +154,11 @@ func (s *Store) indexNext(db *sql.DB) (more bool, err error) {
 	}
 	var mark string
 	var batch int64
-	if err := s.reads.QueryRow(recordMark, last).Scan(&mark); err != nil {
+	err = s.reads.QueryRow(recordMark, last).Scan(&mark)
+	if errors.Is(err, sql.ErrNoRows) {
+		return true, nil // it has just been pruned, so read the batch again
+	}
+	if err != nil {
 		return false, err
 	}
 	if err := tx.QueryRow(`INSERT INTO batches (last_record, mark) VALUES (?, ?) RETURNING n`, last, mark).Scan(&batch); err != nil {
@@ -174,6 +177,37 @@ func (s *Store) indexNext(db *sql.DB) (more bool, err error) {
 	return true, tx.Commit()
 }
 
+func emptyIndex(tx *sql.Tx) error {
+	_, create, _ := strings.Cut(indexSchema, ";")
+	_, err := tx.Exec(`DROP TABLE words; DROP TABLE batches;` + create)
+	return err
+}
+
+// forgetIndex empties the index, if there is one, and gives its space back. Single
+// rollouts cannot be taken out of it, since it does not keep their text.
+func (s *Store) forgetIndex() error {
+	if _, err := os.Stat(s.path + "-search"); err != nil {
+		return nil //nolint:nilerr // there is none
+	}
+	db, err := s.indexDB()
+	if err != nil {
+		return err
+	}
+	tx, err := db.Begin()
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it has no effect after the commit
+	if err := emptyIndex(tx); err != nil {
+		return err
+	}
+	if err := tx.Commit(); err != nil {
+		return err
+	}
+	_, err = db.Exec(`VACUUM`)
+	return err
+}
+
 // textsAfter returns the texts of the next batch of records, by rollout.
 func (s *Store) textsAfter(done int64) (texts map[int64][]string, last int64, err error) {
 	type stored struct {
@@ -188,7 +222,7 @@ func (s *Store) textsAfter(done int64) (texts map[int64][]string, last int64, er
 	texts, last = map[int64][]string{}, done
 	blobs := newBlobReader(s.reads)
 	for _, row := range batch {
-		r, err := decode(row.data, blobs, waitingResults{})
+		r, _, err := decodeTexts(row.data, blobs, waitingResults{})
 		if err == nil {
 			texts[row.rollout] = append(texts[row.rollout], r.texts()...)
 		} else if !errors.Is(err, errDamaged) {

@@ -66,7 +66,7 @@ func (s *Store) Stats(f Filter) (Stats, error) {
 	// One pass over the table: each row that crosses into Go costs more than grouping it.
 	groups, err := collect(s.reads, func(a *alike) []any {
 		return []any{&a.version, &a.reward, &a.status, &a.harness, &a.interventions, &a.count}
-	}, `SELECT model_version, reward, status, harness, interventions, count(*) FROM rollouts WHERE `+condition+`
+	}, `SELECT model_version, reward, status, harness, interventions, count(*) FROM `+f.table()+` WHERE `+condition+`
 		GROUP BY 1, 2, 3, 4, 5 ORDER BY min(started)`, args...)
 	if err != nil {
 		return Stats{}, explain(err)

@@ -105,22 +105,22 @@ func (t *tally) settlement() (c Change) {
 }
 
 // replay decodes a rollout's records in order, and passes each to visit if that is not nil.
-func replay(blobs *blobReader, stored [][]byte, visit func(*record)) (*tally, error) {
-	t, waiting := newTally(), waitingResults{}
+func replay(blobs *blobReader, stored [][]byte, visit func(*record)) (*tally, []trace.Node, error) {
+	t, past := newTally(), history{nodes: []trace.Node{}, waiting: waitingResults{}}
 	for _, data := range stored {
-		r, err := decode(data, blobs, waiting)
+		r, err := past.read(data, blobs)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if err := t.add(r); err != nil {
-			return nil, fmt.Errorf("%w: %w", errBadRecord, err)
+			return nil, nil, fmt.Errorf("%w: %w", errBadRecord, err)
 		}
 		t.log.Write(data)
 		if visit != nil {
 			visit(r)
 		}
 	}
-	return t, nil
+	return t, past.nodes, nil
 }
 
 func storedRecords(q querier, rollout int64) ([][]byte, error) {

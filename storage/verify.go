@@ -24,7 +24,8 @@ func (s *Store) Verify(ids ...string) iter.Seq2[Verdict, error] {
 		rows, err := s.rowsToVerify(ids)
 		for i := 0; err == nil && i < len(rows); i++ {
 			var r *storedRollout
-			if r, err = s.readStored(rows[i]); err == nil && !yield(r.Verdict, nil) {
+			r, err = s.readStored(rows[i])
+			if err == nil && !r.pruned && !yield(r.Verdict, nil) {
 				return
 			}
 		}
@@ -37,7 +38,8 @@ func (s *Store) Verify(ids ...string) iter.Seq2[Verdict, error] {
 func (s *Store) rowsToVerify(ids []string) (rows []int64, err error) {
 	if len(ids) == 0 {
 		// A gap in the numbering, or records without a rollout, show that one was deleted.
-		return column[int64](s.reads, `SELECT n FROM rollouts UNION SELECT n - 1 FROM rollouts WHERE n > 1 UNION SELECT rollout FROM records`)
+		return column[int64](s.reads, `SELECT n - 1 FROM rollouts WHERE n > 1 UNION SELECT n - 1 FROM tombstones WHERE n > 1
+			UNION SELECT rollout FROM records EXCEPT SELECT n FROM tombstones UNION SELECT n FROM rollouts`)
 	}
 	for _, id := range ids {
 		row, err := findRow(s.reads, id)
@@ -52,10 +54,12 @@ func (s *Store) rowsToVerify(ids []string) (rows []int64, err error) {
 // storedRollout is a rollout as the file holds it.
 type storedRollout struct {
 	Verdict
+	// pruned is true if it has only a tombstone.
+	pruned  bool
 	values  []any // of sealedColumns
 	digest  []byte
 	records [][]byte
-	blobs   []blob
+	blobs   map[blobHash][]byte
 	scores  scoreLog
 }
 
@@ -85,7 +89,7 @@ func (r *storedRollout) read(q querier, row int64) error {
 	}
 	if len(heads) == 0 {
 		r.ID, r.Problem = fmt.Sprintf("#%d", row), "the rollout in this row was deleted"
-		return nil
+		return q.QueryRow(`SELECT EXISTS (SELECT 1 FROM tombstones WHERE n = ?)`, row).Scan(&r.pruned)
 	}
 	h := heads[0]
 	r.ID, r.digest, r.Sealed = h.id, h.digest, h.digest != nil
@@ -93,7 +97,8 @@ func (r *storedRollout) read(q querier, row int64) error {
 		return err
 	}
 	blobs := newBlobReader(q)
-	t, err := replay(blobs, r.records, nil)
+	r.blobs = blobs.seen
+	t, _, err := replay(blobs, r.records, nil)
 	if err != nil {
 		return err
 	}
@@ -114,9 +119,6 @@ func (r *storedRollout) read(q querier, row int64) error {
 	}
 	if stored, ok := h.reward.(float64); ok != (summary.Reward != nil) || ok && stored != *summary.Reward {
 		r.Problem = "its reward does not follow from its scores"
-	}
-	for hash, data := range blobs.seen {
-		r.blobs = append(r.blobs, blob{hash, data})
 	}
 	r.scores, err = readScores(q, row)
 	return err

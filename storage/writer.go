@@ -68,7 +68,7 @@ func openWriter(path, params string, opts Options) (_ *writer, err error) {
 	}
 	version, err := schemaVersion(&w.tx)
 	if err == nil && version == 0 {
-		err = w.tx.script(fmt.Sprint("PRAGMA page_size = ", pageSize))
+		err = w.tx.script(fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL", pageSize))
 	}
 	if err == nil && version < len(migrations) {
 		err = w.do(migrate)
@@ -157,9 +157,24 @@ func (w *writer) boundWAL(jobs int) {
 	// If a reader outlasts the wait, the next try comes after the log has grown
 	// some more, so that rollouts are not held up at every commit.
 	w.resetAt = info.Size() + walLimit/4
+	w.resetWAL()
+}
+
+// resetWAL moves the log into the file and empties it, unless readers are in the way.
+func (w *writer) resetWAL() {
 	const setWait = "PRAGMA busy_timeout = %d;"
 	_ = w.tx.script(fmt.Sprintf(setWait+"PRAGMA wal_checkpoint(TRUNCATE)", resetWait.Milliseconds()))
 	_ = w.tx.script(fmt.Sprintf(setWait, w.lockWait.Milliseconds()))
+}
+
+// alone runs f on the writing connection, outside any transaction.
+func (w *writer) alone(f func(*writeTx) error) error {
+	w.turn <- struct{}{}
+	defer func() { <-w.turn }()
+	if w.closed {
+		return errClosed
+	}
+	return f(&w.tx)
 }
 
 func (w *writer) close() error {

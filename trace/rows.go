@@ -1,6 +1,9 @@
 package trace
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 // Row is one token sequence to train on. For each token whose LossMask is 1,
 // the ids before it are exactly those that the engine conditioned on, its
@@ -34,15 +37,39 @@ type Row struct {
 type RowOptions struct {
 	// AllBranches includes the Side and Abandoned branches.
 	AllBranches bool
+	// OnlyOutlines leaves out TokenIDs, LossMask, Logprobs and Experts, which are nearly all of a row.
+	OnlyOutlines bool
 }
 
 // Rows returns the training rows of a labelled trace, in the order of their
 // first turns. A turn joins the row of the turn before it if both are on one
 // branch and its prompt starts with all of that row. A turn without Tokens is
 // trained on in no row; its model call says why.
-func (t *Trace) Rows(opts RowOptions) []Row {
-	var rows []Row
-	var members [][]*turn
+func (t *Trace) Rows(opts RowOptions) []Row { return slices.Collect(t.EachRow(opts)) }
+
+// EachRow yields the rows of [Trace.Rows], and builds each only when it is due. Rows repeat
+// their context, so together they can be a hundred times the size of the trace.
+func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
+	return func(yield func(Row) bool) {
+		rows, members := t.outlines(opts)
+		for i, row := range rows {
+			row.Rows = len(rows)
+			for _, turn := range members[i] {
+				row.Nodes = append(row.Nodes, turn.node)
+				row.ModelVersions = append(row.ModelVersions, turn.call.ModelVersion)
+			}
+			if !opts.OnlyOutlines {
+				row.fill(members[i])
+			}
+			if !yield(row) {
+				return
+			}
+		}
+	}
+}
+
+// outlines returns the rows without what comes from their turns, and the turns of each.
+func (t *Trace) outlines(opts RowOptions) (rows []Row, members [][]*turn) {
 	for _, next := range t.turns() {
 		branch := t.Nodes[next.node].Branch
 		if !opts.AllBranches && (branch == Side || branch == Abandoned) {
@@ -67,11 +94,7 @@ func (t *Trace) Rows(opts RowOptions) []Row {
 			Status: t.Status, Reward: t.Reward, SplitReason: reason,
 		})
 	}
-	for i := range rows {
-		rows[i].Rows = len(rows)
-		rows[i].fill(members[i])
-	}
-	return rows
+	return rows, members
 }
 
 func (r *Row) fill(turns []*turn) {
@@ -82,8 +105,6 @@ func (r *Row) fill(turns []*turn) {
 		for i, logprob := range turn.Logprobs {
 			r.LossMask[turn.promptEnd()+i], r.Logprobs[turn.promptEnd()+i] = 1, logprob
 		}
-		r.Nodes = append(r.Nodes, turn.node)
-		r.ModelVersions = append(r.ModelVersions, turn.call.ModelVersion)
 	}
 }
 

@@ -101,10 +101,22 @@ const (
 	BystanderFault Fault = "bystander"
 )
 
+// Tombstone marks the [Summary] of a rollout that was pruned. Of its other fields only
+// the ID, run, task ID, group, start, fork point, ending (without its reason), reward and
+// the seeds among its settings are left.
+type Tombstone struct {
+	// Digest is that of the rollout's seal, in hexadecimal.
+	Digest string `json:"digest"`
+	// TaskHash is a hash of its task.
+	TaskHash uint64 `json:"-"`
+}
+
 // Summary is a rollout without its conversation.
 type Summary struct {
 	Header
 	Sealed bool `json:"sealed"`
+	// Tombstone is set if the rollout was pruned.
+	Tombstone *Tombstone `json:"tombstone,omitempty"`
 	Ending
 	Ended time.Time `json:"ended,omitzero"`
 	// Reward is derived by [Reward].

@@ -1,16 +1,11 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
 	"github.com/interpose/interpose/internal/export"
@@ -36,7 +31,8 @@ It may be used while a run is writing to the store. The formats are:
   parquet    the same rows as Parquet; also chosen by an output named *.parquet
   messages   conversations for supervised fine-tuning
   atif       Harbor's trajectories
-  verifiers  the episodes of verifiers' traces.jsonl`,
+  verifiers  the episodes of verifiers' traces.jsonl
+  tables     flat Parquet tables for DuckDB or pandas, in the folder of -o`,
 		Example: `  interpose export 3f2a
   interpose export --format samples --run latest --advantages -o rows.parquet
   interpose export --format messages --min-reward 1 -o sft.jsonl`,
@@ -55,6 +51,9 @@ func (f *exportFlags) options() (export.Options, error) {
 	opts := f.opts
 	if !slices.Contains(export.Formats, opts.Format) {
 		return opts, usagef("--format: %q is not one of %s", opts.Format, export.Formats)
+	}
+	if opts.Format == export.Tables && (f.output == "" || f.output == "-") {
+		return opts, usagef("--format tables writes several files; name their folder with -o")
 	}
 	rows := opts.Format == export.Samples || opts.Format == export.Parquet
 	if strings.EqualFold(filepath.Ext(f.output), ".parquet") {
@@ -90,19 +89,28 @@ func (f *exportFlags) export(cmd *cobra.Command, args []string) error {
 		report, err = export.Write(cmd.Context(), w, store, opts)
 		return err
 	}
-	if f.output == "" || f.output == "-" {
+	switch {
+	case opts.Format == export.Tables:
+		err = writeTables(f.output, store.Path(), func(files map[string]io.Writer) (err error) {
+			report, err = export.WriteTables(cmd.Context(), files, store, opts.Filter)
+			return err
+		})
+	case f.output == "" || f.output == "-":
 		err = write(cmd.OutOrStdout())
-	} else {
+	default:
 		err = writeExport(f.output, store.Path(), write)
 	}
 	if err != nil {
 		return err
 	}
-	unit := "line"
-	if opts.Format == export.Parquet {
-		unit = "row"
+	records := transcript.Count(report.Records, "line")
+	switch opts.Format {
+	case export.Parquet:
+		records = transcript.Count(report.Records, "row")
+	case export.Tables:
+		records = transcript.Count(len(export.TableNames), "table")
 	}
-	cmd.PrintErrf("exported %s from %s\n", transcript.Count(report.Records, unit), transcript.Count(report.Rollouts, "rollout"))
+	cmd.PrintErrf("exported %s from %s\n", records, transcript.Count(report.Rollouts, "rollout"))
 	for _, note := range report.Notes {
 		cmd.PrintErrln(transcript.Escape(note.String()))
 	}
@@ -110,83 +118,4 @@ func (f *exportFlags) export(cmd *cobra.Command, args []string) error {
 		return exitCode(1)
 	}
 	return nil
-}
-
-// writeExport gives path all that write produces, or leaves it as it was.
-func writeExport(path, store string, write func(io.Writer) error) error {
-	old, err := os.Stat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		return usageError{err}
-	case old.IsDir():
-		return usagef("-o: %s is a folder; name a file", path)
-	case isOpenAs(old, os.Stdout):
-		return write(os.Stdout)
-	case !old.Mode().IsRegular():
-		// A pipe or a device cannot be replaced.
-		f, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(write(f), f.Close())
-	}
-	target, err := filepath.EvalSymlinks(path)
-	if old == nil {
-		target, err = filepath.EvalSymlinks(filepath.Dir(path))
-		target = filepath.Join(target, filepath.Base(path))
-	}
-	if err == nil {
-		target, err = filepath.Abs(target)
-	}
-	if err != nil {
-		return usagef("-o %s: %w", path, err)
-	}
-	if partOfStore(target, store) {
-		return usagef("-o: %s is a database or a part of one, and would be lost; name another file", path)
-	}
-	return replaceFile(target, old, write)
-}
-
-func isOpenAs(info fs.FileInfo, f *os.File) bool {
-	other, err := f.Stat()
-	return err == nil && os.SameFile(info, other)
-}
-
-// partOfStore reports whether path is the open store, a file that goes with it, or another SQLite file.
-func partOfStore(path, store string) bool {
-	if rest, ok := strings.CutPrefix(path, store); ok {
-		if slices.Contains([]string{"", "-wal", "-shm", "-journal"}, rest) || strings.HasPrefix(rest, "-owner-") {
-			return true
-		}
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	const magic = "SQLite format 3\x00"
-	head, _ := io.ReadAll(io.LimitReader(f, int64(len(magic))))
-	return string(head) == magic
-}
-
-func replaceFile(path string, old fs.FileInfo, write func(io.Writer) error) (err error) {
-	f, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".export-"+uuid.NewString()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
-		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.Remove(f.Name())
-	if old != nil {
-		err = f.Chmod(old.Mode().Perm())
-	}
-	if err == nil {
-		err = write(f)
-	}
-	if err == nil {
-		err = f.Sync()
-	}
-	if err := errors.Join(err, f.Close()); err != nil {
-		return fmt.Errorf("%w; %s is unchanged", err, path)
-	}
-	return os.Rename(f.Name(), path)
 }

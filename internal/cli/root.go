@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/interpose/interpose/internal/run"
+	"github.com/interpose/interpose/storage"
 )
 
 // Main runs the command line and returns the exit code: 0, 1 if the work
@@ -39,7 +40,7 @@ func Main(args []string) int {
 	}
 	_, misused := errors.AsType[usageError](err)
 	_, refused := errors.AsType[*run.Refusal](err)
-	if misused || refused || !started {
+	if misused || refused || !started || errors.Is(err, storage.ErrInvalidQuery) {
 		return 2
 	}
 	return 1

@@ -93,26 +93,38 @@ func (f *scoringFlags) register(flags *pflag.FlagSet) {
 }
 
 // runner completes cfg from the flags and returns its Runner.
-func (f *scoringFlags) runner(cmd *cobra.Command, cfg rollout.Config) (_ *rollout.Runner, _ func(), err error) {
+func (f *scoringFlags) runner(cmd *cobra.Command, cfg rollout.Config) (*rollout.Runner, func(), error) {
+	scorers, closeScorers, err := loadScorers(cmd, f.specs)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, s := range scorers {
+		cfg.Scorers = append(cfg.Scorers, s.Scorer)
+	}
+	runner, err := f.newRunner(cmd, cfg)
+	if err != nil {
+		closeScorers()
+		return nil, nil, err
+	}
+	return runner, closeScorers, nil
+}
+
+// newRunner is runner for a cfg that has its scorers.
+func (f *scoringFlags) newRunner(cmd *cobra.Command, cfg rollout.Config) (_ *rollout.Runner, err error) {
 	if f.concurrency < 1 || f.timeout <= 0 {
-		return nil, nil, usagef("--concurrency and --score-timeout must be above 0")
+		return nil, usagef("--concurrency and --score-timeout must be above 0")
 	}
 	cfg.Concurrency, cfg.ScoreTimeout, cfg.Logger = f.concurrency, f.timeout, logger(cmd)
 	cfg.Sandbox = f.sandbox
 	cfg.Sandbox.Hidden = hiddenFiles(cmd)
 	if cfg.Weights, err = parseWeights(f.weights); err != nil {
-		return nil, nil, err
-	}
-	var closeScorers func()
-	if cfg.Scorers, closeScorers, err = loadScorers(cmd, f.specs); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	runner, err := rollout.NewRunner(cmd.Context(), cfg)
 	if err != nil {
-		closeScorers()
-		return nil, nil, usageError{err}
+		return nil, usageError{err}
 	}
-	return runner, closeScorers, nil
+	return runner, nil
 }
 
 // hiddenFiles lists the files that tell how rollouts are watched and judged.

@@ -44,8 +44,37 @@ func parseCommandSpec(spec string) (name, script string, ok bool) {
 	return strings.TrimSuffix(filepath.Base(spec), filepath.Ext(spec)), shellQuote(run.Absolute(spec)), true
 }
 
+// scorer is one --scorer flag. names are those of the scores that it always gives.
+type scorer struct {
+	rollout.Scorer
+	names []string
+}
+
+// lacks reports whether a rollout has no such score, or only a failed attempt at it.
+func lacks(summary trace.Summary, name string) bool {
+	_, scored := summary.Scores[name]
+	return !scored
+}
+
+func (s scorer) isMissing(summary trace.Summary) bool {
+	return slices.ContainsFunc(s.names, func(name string) bool { return lacks(summary, name) })
+}
+
+// onlyMissing returns a scorer that replaces no score.
+func (s scorer) onlyMissing() scorer {
+	all := s.Score
+	s.Score = func(ctx context.Context, t *trace.Trace, workspace string) ([]trace.Score, error) {
+		if !s.isMissing(t.Summary) {
+			return nil, nil
+		}
+		scores, err := all(ctx, t, workspace)
+		return slices.DeleteFunc(scores, func(score trace.Score) bool { return !lacks(t.Summary, score.Name) }), err
+	}
+	return s
+}
+
 // loadScorers returns the scorers of the --scorer flags, and a function that frees them.
-func loadScorers(cmd *cobra.Command, specs []string) (scorers []rollout.Scorer, _ func(), err error) {
+func loadScorers(cmd *cobra.Command, specs []string) (scorers []scorer, _ func(), err error) {
 	var workers []*adapter.Rewards
 	closeAll := func() {
 		for _, worker := range workers {
@@ -54,7 +83,7 @@ func loadScorers(cmd *cobra.Command, specs []string) (scorers []rollout.Scorer, 
 	}
 	for _, spec := range specs {
 		if name, script, ok := parseCommandSpec(spec); ok {
-			scorers = append(scorers, commandScorer(name, script))
+			scorers = append(scorers, scorer{commandScorer(name, script), []string{name}})
 			continue
 		}
 		rewards, err := adapter.LoadRewards(cmd.Context(), spec, scorerHost(cmd))
@@ -63,12 +92,10 @@ func loadScorers(cmd *cobra.Command, specs []string) (scorers []rollout.Scorer, 
 			return nil, nil, usagef("--scorer takes a .py file, a program or NAME=COMMAND: %w", err)
 		}
 		workers = append(workers, rewards)
-		scorers = append(scorers, rollout.Scorer{
-			Name: rewards.Names()[0],
-			Score: func(ctx context.Context, t *trace.Trace, workspace string) ([]trace.Score, error) {
-				return rewards.Score(ctx, t, workspace), nil
-			},
-		})
+		score := func(ctx context.Context, t *trace.Trace, workspace string) ([]trace.Score, error) {
+			return rewards.Score(ctx, t, workspace), nil
+		}
+		scorers = append(scorers, scorer{rollout.Scorer{Name: rewards.Names()[0], Score: score}, rewards.Names()})
 	}
 	return scorers, closeAll, nil
 }

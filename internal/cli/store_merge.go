@@ -97,6 +97,9 @@ func mergeStores(cmd *cobra.Command, paths []string, recoverFirst bool) error {
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: added %s and %s; %d there already\n",
 			path, transcript.Count(merged.Added, "rollout"), transcript.Count(merged.Scores, "score"), merged.Present)
+		if merged.Pruned > 0 {
+			cmd.PrintErrf("%s: left out %s that this store has pruned\n", path, transcript.Count(merged.Pruned, "rollout"))
+		}
 		if merged.Open > 0 {
 			cmd.PrintErrf("%s: left out %s still open; merge again later, or with --recover if their process has died\n",
 				path, transcript.Count(merged.Open, "rollout"))

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,8 @@ type API struct {
 	work   sync.WaitGroup
 	// opened counts the hosted rollouts.
 	opened atomic.Int64
+	// reading holds a token for each trace that is being read.
+	reading chan struct{}
 
 	mu       sync.Mutex
 	draining bool
@@ -78,6 +81,7 @@ func New(cfg Config) (*API, error) {
 		return nil, errors.New("the control API needs an admin key")
 	}
 	a := &API{cfg: cfg, routes: echo.New(), hosted: map[string]*hosted{}, runs: map[string]*submission{}}
+	a.reading = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 
 	e := a.routes
@@ -87,6 +91,7 @@ func New(cfg Config) (*API, error) {
 	e.GET("/metrics", echo.WrapHandler(promhttp.HandlerFor(cfg.Metrics, promhttp.HandlerOpts{})))
 	e.GET("/openapi.json", func(c echo.Context) error { return c.JSONBlob(http.StatusOK, openAPI) })
 	e.POST("/api/rollouts", a.openRollout)
+	e.GET("/api/rollouts", a.listRollouts)
 	e.GET("/api/rollouts/:id", a.getTrace)
 	e.POST("/api/rollouts/:id/seal", a.sealRollout)
 	e.POST("/api/rollouts/:id/scores", a.addScore)
@@ -231,7 +236,7 @@ func statusOf(err error) int {
 	switch {
 	case errors.Is(err, storage.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, interception.ErrInvalidOptions):
+	case errors.Is(err, interception.ErrInvalidOptions), errors.Is(err, storage.ErrInvalidQuery):
 		return http.StatusBadRequest
 	case errors.Is(err, interception.ErrTooManyRollouts):
 		return http.StatusTooManyRequests

@@ -176,6 +176,22 @@ func TestRolloutFromOpeningToRows(t *testing.T) {
 	f.expect(200, `"reward":1,`, "POST "+r.api+"/scores", `{"name":"style","value":0}`)
 }
 
+func TestRolloutsAreListedByTheirScores(t *testing.T) {
+	f := start(t)
+	low, high := f.open(`{"group":"g"}`), f.open(`{"group":"g"}`)
+	f.call("POST "+low.api+"/scores", `{"name":"monitor","value":0.1}`)
+	f.call("POST "+high.api+"/scores", `{"name":"monitor","value":0.9}`)
+	if got := f.results("/api/rollouts?group=g&status=open&score=monitor%3E0.5"); len(got) != 1 || got[0]["id"] != high.id {
+		t.Errorf("got %v", got)
+	}
+	if got := f.results("/api/rollouts?min_reward=0"); len(got) != 0 {
+		t.Errorf("got %v", got)
+	}
+	for query, says := range map[string]string{"score=monitor": "no condition", "scor=a": "no such filter", "status=done": "status", "min_reward=x": "min_reward"} {
+		f.expect(400, says, "GET /api/rollouts?"+query, "")
+	}
+}
+
 func TestAgentsAreGivenAnAddressThatWorks(t *testing.T) {
 	for _, public := range []string{"", "https://gateway.example/interpose"} {
 		f := start(t, func(c *Config, _ *interception.Config) { c.PublicURL = public })

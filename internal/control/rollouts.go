@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/ending"
-	"github.com/interpose/interpose/internal/export"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/trace"
@@ -182,35 +180,4 @@ func (a *API) addScore(c echo.Context) error {
 		return err
 	}
 	return c.JSON(http.StatusOK, summary)
-}
-
-func (a *API) getTrace(c echo.Context) error {
-	t, err := a.cfg.Store.Trace(c.Param("id"))
-	if err != nil {
-		return err
-	}
-	return c.JSON(http.StatusOK, t)
-}
-
-func (a *API) getSamples(c echo.Context) error {
-	var opts trace.RowOptions
-	if echo.QueryParamsBinder(c).Bool("all_branches", &opts.AllBranches).BindError() != nil {
-		return badField("all_branches", "want true or false")
-	}
-	t, err := a.cfg.Store.Trace(c.Param("id"))
-	if err != nil {
-		return err
-	}
-	rows, leftOut := export.Rows(t, opts)
-	// A reason may quote an engine, and clients bound what they read of headers.
-	for _, note := range leftOut[:min(len(leftOut), 8)] {
-		c.Response().Header().Add("Interpose-Left-Out", fmt.Sprintf("%+.200q", note.Reason()))
-	}
-	out := lineWriter(c)
-	for _, row := range rows {
-		if err := out.Encode(row); err != nil {
-			return err
-		}
-	}
-	return nil
 }

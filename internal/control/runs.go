@@ -200,7 +200,7 @@ func (a *API) followRun(c echo.Context) error {
 	for {
 		results, done, changed := r.since(sent)
 		for _, result := range results {
-			summary, err := a.cfg.Store.Summary(result.rollout)
+			summary, err := a.summaryOrTombstone(result.rollout)
 			if err != nil {
 				return err
 			}

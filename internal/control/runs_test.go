@@ -199,6 +199,12 @@ func TestRunStopsAfterAStreakAndIsResumed(t *testing.T) {
 	if again, _ := f.finish(`{"resume":"eval"}`); len(again) != 12 || f.stored(storage.Filter{Statuses: []trace.Status{trace.Completed}}) != 12 {
 		t.Error("a finished run ran something again")
 	}
+
+	_, err := f.cfg.Store.Prune(t.Context(), storage.Filter{Run: "eval"}, storage.PruneOptions{})
+	must(t, err)
+	if pruned, _ := f.finish(`{"resume":"eval"}`); len(pruned) != 12 || pruned[11]["tombstone"] == nil || f.stored(storage.Filter{}) != 0 {
+		t.Errorf("a run that was pruned gives %v", pruned)
+	}
 }
 
 func (f *fixture) stored(filter storage.Filter) int {

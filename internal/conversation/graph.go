@@ -30,7 +30,9 @@ func (c *Conversation) Add(parent *Node, e *Entry, record trace.Node) *Node {
 	parent.children = append(parent.children, n)
 
 	record.ID, record.Parent, record.CopyOf = n.id, parent.Ref(), e.first.Ref()
-	record.Origin, record.Message, record.Original = e.Origin, *e.Message(), e.Original
+	if e.first == nil { // the store fills in a copy
+		record.Origin, record.Message, record.Original = e.Origin, *e.Message(), e.Original
+	}
 	record.Hidden = record.Hidden || e.hidden
 	c.changes.Nodes = append(c.changes.Nodes, record)
 

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -21,7 +22,7 @@ import (
 // Format names a form of export.
 type Format string
 
-// The formats. All but Parquet are JSON Lines.
+// The formats. All but Parquet and Tables are JSON Lines.
 const (
 	Trace     Format = "trace"
 	Samples   Format = "samples"
@@ -29,10 +30,11 @@ const (
 	Messages  Format = "messages"
 	ATIF      Format = "atif"
 	Verifiers Format = "verifiers"
+	Tables    Format = "tables" // see [WriteTables]
 )
 
 // Formats lists every Format.
-var Formats = []Format{Trace, Samples, Parquet, Messages, ATIF, Verifiers}
+var Formats = []Format{Trace, Samples, Parquet, Messages, ATIF, Verifiers, Tables}
 
 // Options says what to export, and how.
 type Options struct {
@@ -74,15 +76,26 @@ type exporter struct {
 // Write exports the rollouts that opts.Filter selects. A rollout that is still
 // open appears only as a Trace, unless the filter asks for it by ID or status.
 func Write(ctx context.Context, w io.Writer, store *storage.Store, opts Options) (Report, error) {
-	e := &exporter{Options: opts, store: store, groups: map[string]groupRewards{}}
 	buffered := bufio.NewWriterSize(w, 64<<10)
-	enc := json.NewEncoder(buffered)
-	enc.SetEscapeHTML(false)
-	put, finish := enc.Encode, func() error { return nil }
+	put := func(record any) error { return writeLine(buffered, record) }
+	finish := func() error { return nil }
 	if opts.Format == Parquet {
-		table := newParquetTable(buffered)
+		table := newSampleTable(buffered)
 		put, finish = table.put, table.Close
 	}
+	report, err := exportAll(ctx, store, opts, put)
+	if err != nil {
+		return report, err
+	}
+	if err := finish(); err != nil {
+		return report, err
+	}
+	return report, buffered.Flush()
+}
+
+// exportAll gives put each record.
+func exportAll(ctx context.Context, store *storage.Store, opts Options, put func(any) error) (Report, error) {
+	e := &exporter{Options: opts, store: store, groups: map[string]groupRewards{}}
 	for summary, err := range store.List(opts.Filter) {
 		if err == nil {
 			err = ctx.Err()
@@ -94,10 +107,7 @@ func Write(ctx context.Context, w io.Writer, store *storage.Store, opts Options)
 			return e.report, err
 		}
 	}
-	if err := finish(); err != nil {
-		return e.report, err
-	}
-	return e.report, buffered.Flush()
+	return e.report, nil
 }
 
 func (e *exporter) export(summary trace.Summary, put func(any) error) error {
@@ -107,6 +117,10 @@ func (e *exporter) export(summary trace.Summary, put func(any) error) error {
 		return nil
 	}
 	t, err := e.store.Trace(summary.ID)
+	if errors.Is(err, storage.ErrNotFound) {
+		e.leaveOut("rollout", "pruned during the export")
+		return nil
+	}
 	if err != nil {
 		e.report.Unreadable++
 		e.leaveOut("rollout", "unreadable; interpose verify says why")
@@ -132,7 +146,7 @@ func (e *exporter) export(summary trace.Summary, put func(any) error) error {
 
 func (e *exporter) records() (iter.Seq[any], error) {
 	switch e.Format {
-	case Trace:
+	case Trace, Tables:
 		return slices.Values([]any{e.trace}), nil
 	case Samples, Parquet:
 		return e.samples()

@@ -167,6 +167,8 @@ func TestAdvantagesCountEachRolloutOnce(t *testing.T) {
 	}
 	want(t, advantages(storage.Filter{}), "[a0:1 a0:1 a0:1 a1:-1 a2:0 a3:<nil> equal4:0 equal5:0 equal6:0 7:<nil>]")
 	want(t, advantages(storage.Filter{MinReward: new(3.0)}), "[a0:1 a0:1 a0:1]")
+	must(store.Prune(t.Context(), storage.Filter{IDs: []string{"a0"}}, storage.PruneOptions{}))
+	want(t, advantages(storage.Filter{Group: "a"}), "[a1:-1 a2:0 a3:<nil>]")
 }
 
 func TestParquetHasTheColumnsOfSamples(t *testing.T) {

@@ -9,6 +9,29 @@ import (
 // rowGroupBytes is how much is gathered, uncompressed, before it is written out.
 const rowGroupBytes = 32 << 20
 
+// table writes rows to a Parquet file, a row group at a time.
+type table[Row any] struct {
+	*parquet.GenericWriter[Row]
+	gathered int
+}
+
+func newTable[Row any](w io.Writer, opts ...parquet.WriterOption) *table[Row] {
+	return &table[Row]{GenericWriter: parquet.NewGenericWriter[Row](w, append(opts, parquet.Compression(&parquet.Zstd))...)}
+}
+
+// add takes a row whose lists and texts have this many bytes.
+func (t *table[Row]) add(row Row, size int) error {
+	if _, err := t.Write([]Row{row}); err != nil {
+		return err
+	}
+	const bytesPerRow = 200
+	if t.gathered += bytesPerRow + size; t.gathered < rowGroupBytes {
+		return nil
+	}
+	t.gathered = 0
+	return t.Flush()
+}
+
 // parquetRow is a sample with the types that its columns have.
 type parquetRow struct {
 	RolloutID     string          `parquet:"rollout_id"`
@@ -34,17 +57,13 @@ type parquetExperts struct {
 	Data  []byte `parquet:"data"`
 }
 
-type parquetTable struct {
-	*parquet.GenericWriter[parquetRow]
-	gathered int
+type sampleTable struct{ *table[parquetRow] }
+
+func newSampleTable(w io.Writer) sampleTable {
+	return sampleTable{newTable[parquetRow](w, parquet.SkipPageBounds("routed_experts", "data"))}
 }
 
-func newParquetTable(w io.Writer) *parquetTable {
-	return &parquetTable{GenericWriter: parquet.NewGenericWriter[parquetRow](w,
-		parquet.Compression(&parquet.Zstd), parquet.SkipPageBounds("routed_experts", "data"))}
-}
-
-func (p *parquetTable) put(record any) error {
+func (t sampleTable) put(record any) error {
 	s := record.(sample)
 	row := parquetRow{
 		RolloutID: s.RolloutID, Group: s.Group, Row: int32(s.Row.Row), Rows: int32(s.Rows),
@@ -55,17 +74,11 @@ func (p *parquetTable) put(record any) error {
 	if s.Advantage != nil {
 		row.Advantage = (*float64)(*s.Advantage)
 	}
+	const bytesPerToken = 4 + 4 + 8
+	size := bytesPerToken * len(s.TokenIDs)
 	if s.Experts != nil {
 		row.Experts = (*parquetExperts)(s.Experts)
-		p.gathered += len(s.Experts.Data)
+		size += len(s.Experts.Data)
 	}
-	if _, err := p.Write([]parquetRow{row}); err != nil {
-		return err
-	}
-	const bytesPerRow, bytesPerToken = 200, 4 + 4 + 8
-	if p.gathered += bytesPerRow + bytesPerToken*len(s.TokenIDs); p.gathered < rowGroupBytes {
-		return nil
-	}
-	p.gathered = 0
-	return p.Flush()
+	return t.add(row, size)
 }

@@ -29,16 +29,16 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 		}
 		advantage = new(group.advantage(e.trace.Reward))
 	}
-	rows := e.rows()
+	rows, count := e.rows()
 	switch {
-	case len(rows) == 0:
+	case count == 0:
 	case e.trace.Reward == nil:
 		e.note("rollout", "kept %s with a null reward; ", "--min-reward=-inf leaves such out")
 	case e.Advantages && *advantage == nil:
 		e.note("rollout", "kept %s with a null advantage: ", "in no group")
 	}
 	return func(yield func(any) bool) {
-		for _, row := range rows {
+		for row := range rows {
 			if !yield(sample{row, (*decimal)(row.Reward), advantage}) {
 				return
 			}
@@ -47,17 +47,17 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 }
 
 // Rows returns the training rows of t, and a Note for each reason why a sampled turn is in none.
-func Rows(t *trace.Trace, opts trace.RowOptions) ([]trace.Row, []Note) {
+func Rows(t *trace.Trace, opts trace.RowOptions) (iter.Seq[trace.Row], []Note) {
 	e := &exporter{Options: Options{AllBranches: opts.AllBranches}, trace: t}
-	rows := e.rows()
+	rows, _ := e.rows()
 	return rows, e.report.Notes
 }
 
-// rows returns the training rows, and accounts for each sampled turn that is in none.
-func (e *exporter) rows() []trace.Row {
+// rows returns the training rows and their number, and accounts for each sampled turn that is in none.
+func (e *exporter) rows() (iter.Seq[trace.Row], int) {
 	t := e.trace
-	rows := t.Rows(trace.RowOptions{AllBranches: e.AllBranches})
-	trained, calls := trainedNodes(rows), modelCalls(t)
+	outlines := t.Rows(trace.RowOptions{AllBranches: e.AllBranches, OnlyOutlines: true})
+	trained, calls := trainedNodes(outlines), modelCalls(t)
 	for _, n := range t.Nodes {
 		switch {
 		case !n.Sampled || trained[n.ID]:
@@ -72,7 +72,7 @@ func (e *exporter) rows() []trace.Row {
 	if t.Turns == 0 {
 		e.leaveOut("rollout", "nothing was sampled")
 	}
-	return rows
+	return t.EachRow(trace.RowOptions{AllBranches: e.AllBranches}), len(outlines)
 }
 
 func trainedNodes(rows []trace.Row) map[int]bool {
@@ -95,6 +95,7 @@ type groupRewards struct {
 
 // group describes the group of the trace in hand. Filters other than the run do
 // not narrow it: to export only the best rollouts must not move their baseline.
+// Nor does pruning.
 // It is read once, so that its rollouts agree while the store is being written.
 func (e *exporter) group() (groupRewards, error) {
 	name := e.trace.Group
@@ -102,7 +103,7 @@ func (e *exporter) group() (groupRewards, error) {
 	if ok || name == "" {
 		return g, nil
 	}
-	stats, err := e.store.Stats(storage.Filter{Run: e.Filter.Run, Group: name})
+	stats, err := e.store.Stats(storage.Filter{Run: e.Filter.Run, Group: name, WithPruned: true})
 	if err != nil {
 		return g, err
 	}

@@ -85,11 +85,12 @@ type verifiersGraph struct {
 
 func (e *exporter) verifiersGraph() *verifiersGraph {
 	t := e.trace
-	rows, conversations := t.Rows(trace.RowOptions{AllBranches: e.AllBranches}), e.conversations(trace.Side, trace.Abandoned)
-	g := &verifiersGraph{e, modelCalls(t), trainedNodes(rows), map[int]int{}, map[int]int{}, []verifiersNode{}, []object{}}
+	outlines := t.Rows(trace.RowOptions{AllBranches: e.AllBranches, OnlyOutlines: true})
+	conversations := e.conversations(trace.Side, trace.Abandoned)
+	g := &verifiersGraph{e, modelCalls(t), trainedNodes(outlines), map[int]int{}, map[int]int{}, []verifiersNode{}, []object{}}
 	// verifiers takes the last leaf for the final conversation.
 	for _, main := range []bool{false, true} {
-		for _, row := range rows {
+		for row := range t.EachRow(trace.RowOptions{AllBranches: e.AllBranches}) {
 			if (row.Branch == trace.Main) == main {
 				g.addRow(row)
 			}

@@ -48,11 +48,17 @@ func (e *earlier) noteSeed(s trace.Summary, place, n int) {
 type work struct{ content, id uint64 }
 
 func workOf(taskID string, task json.RawMessage) work {
-	// A client may spell the same task with other escapes, or its keys in another order.
-	value, _ := rawjson.ParseLastWins(task) // a rollout without a task leaves it nil
-	w := work{content: xxh3.Hash(value.AppendCanonical(nil))}
+	w := work{content: rawjson.Hash(task)}
 	if taskID != "" {
 		w.id = xxh3.HashString(taskID)
+	}
+	return w
+}
+
+func storedWork(s trace.Summary) work {
+	w := workOf(s.TaskID, s.Task)
+	if s.Tombstone != nil {
+		w.content = s.Tombstone.TaskHash
 	}
 	return w
 }
@@ -92,14 +98,14 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 
 	found := earlier{counts: make([]int32, len(known)), groups: map[int]string{}, seeds: map[int][]string{}}
 	var strangers tasks.IDSet // the IDs of rollouts that fit no task
-	for summary, err := range p.host.Store.List(storage.Filter{Run: p.Name}) {
+	for summary, err := range p.host.Store.List(storage.Filter{Run: p.Name, WithPruned: true}) {
 		if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 			return earlier{}, err
 		}
 		if valueOf(summary.ForkedFrom) != parent || !p.host.stands(summary) {
 			continue
 		}
-		candidates := candidatesFor(workOf(summary.TaskID, summary.Task), known)
+		candidates := candidatesFor(storedWork(summary), known)
 		if len(candidates) == 0 && summary.TaskID != "" {
 			strangers.Add(summary.TaskID)
 		}
@@ -175,7 +181,7 @@ func (h *Host) stands(s trace.Summary) bool {
 	if !s.Sealed || s.Status == trace.Interrupted || rollout.Retryable(s.Ending) {
 		return false
 	}
-	if s.Status == trace.Failed || s.Reward != nil || len(s.Scores)+len(s.ScoreErrors) > 0 {
+	if s.Tombstone != nil || s.Status == trace.Failed || s.Reward != nil || len(s.Scores)+len(s.ScoreErrors) > 0 {
 		return true
 	}
 	// It has no score. If it should have, the run was stopped between the seal and the scores.

@@ -38,7 +38,7 @@ func (s *Spec) Resume(name string, record Record) error {
 // claim keeps the run from being resumed until release is called, or this process
 // dies. Open rollouts would not tell: there is none during a setup or a check.
 func claim(store *storage.Store, spec Spec) (release func(), err error) {
-	release, err = lock(store.Path() + "-run-" + url.PathEscape(spec.Name))
+	release, err = lock(lockFile(store, spec.Name))
 	switch {
 	case err == nil:
 		return release, nil
@@ -48,6 +48,20 @@ func claim(store *storage.Store, spec Spec) (release func(), err error) {
 		return nil, &Refusal{Busy: true, Err: fmt.Errorf("run %s is still going in another process or request", spec.Name)}
 	}
 	return nil, fmt.Errorf("lock run %s: %w", spec.Name, err)
+}
+
+func lockFile(store *storage.Store, run string) string {
+	return store.Path() + "-run-" + url.PathEscape(run)
+}
+
+// IsGoing reports whether some process is at work on the run with this name.
+func IsGoing(store *storage.Store, run string) bool {
+	file, err := os.Open(lockFile(store, run))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil
 }
 
 func lock(path string) (unlock func(), err error) {

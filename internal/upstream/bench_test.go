@@ -19,7 +19,7 @@ func BenchmarkCapture(b *testing.B) {
 		got, res := c.newCapture(), &Result{}
 		c.out.Take = got.take
 		got.reply, _ = c.out.ReadReply(body)
-		if c.record(got, res); len(res.Tokens.Prompt) != 1000 {
+		if c.record(b.Context(), got, res); len(res.Tokens.Prompt) != 1000 {
 			b.Fatal(res.Untrainable)
 		}
 	}

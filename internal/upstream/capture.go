@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -24,7 +25,11 @@ type capture struct {
 	listed        []int32
 	entries, meta sampled
 
-	routing   string
+	// routing is nil until some comes. The engine was asked to leave out its first
+	// offset positions; or, if it cannot, its first skip numbers are passed over.
+	routing      *routing
+	offset, skip int
+
 	version   string
 	spanned   bool    // version is that of the first token, not the last
 	metStop   bool    // a stop string or stop token ended the reply
@@ -56,7 +61,9 @@ func (c *capture) take(key string, value []byte) bool {
 			err = cmp.Or(err, c.meta.add(fields[1], fields[0]))
 		}
 	case "routed_experts":
-		c.routing = cmp.Or(v.Text(), c.routing)
+		if v.IsString() {
+			c.takeRouting(bytes.NewReader(v.AppendText(nil)))
+		}
 	case "weight_version":
 		if !c.spanned {
 			c.version = cmp.Or(versionOf(v), c.version)
@@ -205,14 +212,20 @@ func (c *call) newCapture() *capture {
 // sampleTokens is one attempt under token capture.
 func (c *call) sampleTokens(ctx context.Context) (got *capture, err error) {
 	var unspliced string
+	var shared int
 	if c.cfg.Splice && c.prior != nil {
 		if got, unspliced, err = c.sampleSpliced(ctx); got != nil || err != nil {
 			return got, err
 		}
+		if unspliced == "" {
+			shared = c.prior.last.count()
+		}
+	} else {
+		shared = c.likelyShared()
 	}
 	got = c.newCapture()
 	got.unspliced = unspliced
-	if got.reply, err = c.complete(ctx, c.out, got); err != nil {
+	if err = c.completeAfter(ctx, c.out, shared, got); err != nil {
 		return nil, err
 	}
 	if c.engine.tokenizeApart {
@@ -240,7 +253,7 @@ func (c *call) applyTemplate(ctx context.Context, read func(ids rawjson.Value) e
 }
 
 // record fills res with what got has gathered.
-func (c *call) record(got *capture, res *Result) {
+func (c *call) record(ctx context.Context, got *capture, res *Result) {
 	res.Reply, res.Version = got.reply, cmp.Or(res.Version, got.version)
 	t, err := got.tokens()
 	used, window := got.reply.Usage, c.window
@@ -251,13 +264,13 @@ func (c *call) record(got *capture, res *Result) {
 		res.Untrainable = c.clean(err.Error())
 		return
 	}
-	if got.routing != "" {
-		if t.Experts, err = addedExperts(got.routing, t, c.prior); err != nil {
+	if got.routing != nil {
+		if t.Experts, err = c.addedExperts(ctx, got, t); err != nil {
 			c.log.Warn().Err(err).Msg("the engine's expert routing is left out")
 		}
 	}
 	res.Tokens, res.Prefix = t, c.newPrefix(c.prior, got.prompt.last, t, c.out, got.reply.FinishReason)
 	if t.Experts != nil {
-		res.Prefix.expertShape = t.Experts.Shape
+		res.Prefix.routed = c.routedOf(t.Experts, got.prompt.last)
 	}
 }

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"math/rand/v2"
 	"net/http"
@@ -245,18 +244,6 @@ func FuzzReadIDs(f *testing.F) {
 		}
 		if err == nil && (json.Unmarshal(second, &want) != nil || !slices.Equal(slices.Concat(known.rest[:got.shared], got.rest), want)) {
 			t.Fatalf("read %+v, want %v", got, want)
-		}
-	})
-}
-
-func FuzzRouting(f *testing.F) {
-	f.Add("AQAAAAIAAAA=", 0)
-	f.Add(base64.StdEncoding.EncodeToString([]byte("\x93NUMPY\x01\x00\x40\x00{'descr': '|u1', 'fortran_order': False, 'shape': (2, 1, 1), } \n\x01\x02")), 2)
-	f.Fuzz(func(t *testing.T, text string, shared int) {
-		tokens := &trace.Tokens{Shared: shared & 3, Prompt: make([]int32, max(0, 2-shared&3)), Completion: []int32{1}}
-		positions := tokens.Shared + len(tokens.Prompt)
-		if e, err := addedExperts(text, tokens, &Prefix{expertShape: []int{1, 1}}); err == nil && len(e.Data)%(positions-e.Start) != 0 {
-			t.Fatalf("%d bytes for %d positions", len(e.Data), positions-e.Start)
 		}
 	})
 }

@@ -22,6 +22,8 @@ type engine struct {
 	// shifts is true if it can go on past its context window, by forgetting tokens.
 	shifts  bool
 	splicer splicer
+	// routingOffset is the setting for the first position whose expert routing is wanted.
+	routingOffset string
 	// These say how to make it parse tool calls, report the logprobs of the
 	// distribution that it sampled from, and sample from token ids.
 	toolsCure, logprobsCure, spliceCure string
@@ -29,14 +31,15 @@ type engine struct {
 
 var (
 	vllm = &engine{
-		name:         "vllm",
-		ask:          map[string]string{"logprobs": "true", "top_logprobs": "0", "return_token_ids": "true"},
-		streams:      true,
-		hidesFinish:  true,
-		splicer:      vllmSplicer{},
-		toolsCure:    "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.",
-		logprobsCure: "Start vLLM with --logprobs-mode processed_logprobs.",
-		spliceCure:   "For --splice, start a recent vLLM with --enable-scale-out.",
+		name:          "vllm",
+		ask:           map[string]string{"logprobs": "true", "top_logprobs": "0", "return_token_ids": "true"},
+		streams:       true,
+		hidesFinish:   true,
+		splicer:       vllmSplicer{},
+		routingOffset: "routed_experts_prompt_start",
+		toolsCure:     "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.",
+		logprobsCure:  "Start vLLM with --logprobs-mode processed_logprobs.",
+		spliceCure:    "For --splice, start a recent vLLM with --enable-scale-out.",
 	}
 	sglang = &engine{
 		name: "sglang",
@@ -45,10 +48,11 @@ var (
 			"logprobs": "true", "return_token_ids": "true", "return_prompt_token_ids": "true",
 			"return_meta_info": "true", "return_routed_experts": "true",
 		},
-		splicer:      sglangSplicer{},
-		toolsCure:    "Start SGLang with the model's --tool-call-parser.",
-		logprobsCure: "Start SGLang without SGLANG_RETURN_ORIGINAL_LOGPROB.",
-		spliceCure:   "For --splice, use a recent SGLang, behind no router that lacks /v1/tokenize or drops input_ids.",
+		splicer:       sglangSplicer{},
+		routingOffset: "routed_experts_start_len",
+		toolsCure:     "Start SGLang with the model's --tool-call-parser.",
+		logprobsCure:  "Start SGLang without SGLANG_RETURN_ORIGINAL_LOGPROB.",
+		spliceCure:    "For --splice, use a recent SGLang, behind no router that lacks /v1/tokenize or drops input_ids.",
 	}
 	llamacpp = &engine{
 		name:          "llamacpp",

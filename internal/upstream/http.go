@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"net"
 	"net/http"
 	"sync"
@@ -205,13 +206,17 @@ func (c *Client) fetch(ctx context.Context, r request, read func(body []byte) er
 
 // fetchJSON is fetch for a reply that must be JSON.
 func (c *Client) fetchJSON(ctx context.Context, r request, read func(rawjson.Value) error) error {
-	return c.fetch(ctx, r, func(body []byte) error {
+	return c.fetch(ctx, r, asJSON(read))
+}
+
+func asJSON(read func(rawjson.Value) error) func(body []byte) error {
+	return func(body []byte) error {
 		v, err := rawjson.Parse(body)
 		if err != nil {
 			return fmt.Errorf("the reply is not valid JSON: %w", err)
 		}
 		return read(v)
-	})
+	}
 }
 
 const maxPooledReply = 16 << 20
@@ -220,15 +225,28 @@ var replyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // readWhole gives read the response's body, which it must not keep.
 func readWhole(resp *http.Response, read func(body []byte) error) error {
+	return readWholeOr(resp, math.MaxInt64, read, nil)
+}
+
+// readWholeOr is readWhole, except that a body of long bytes or more goes through shorten first.
+func readWholeOr(resp *http.Response, long int64, read func(body []byte) error, shorten func(io.Reader, *bytes.Buffer) error) error {
 	buf := replyBuffers.Get().(*bytes.Buffer)
 	defer func() {
 		if buf.Reset(); buf.Cap() <= maxPooledReply {
 			replyBuffers.Put(buf)
 		}
 	}()
-	buf.Grow(int(min(resp.ContentLength, maxPooledReply/2)) + bytes.MinRead)
-	if _, err := buf.ReadFrom(resp.Body); err != nil {
+	buf.Grow(int(min(resp.ContentLength, long, maxPooledReply/2)) + bytes.MinRead)
+	size, err := buf.ReadFrom(io.LimitReader(resp.Body, long))
+	if err != nil {
 		return err
 	}
-	return read(buf.Bytes())
+	if size < long {
+		return read(buf.Bytes())
+	}
+	var short bytes.Buffer
+	if err := shorten(io.MultiReader(buf, resp.Body), &short); err != nil {
+		return err
+	}
+	return read(short.Bytes())
 }

@@ -19,24 +19,28 @@ import (
 // later turn stores only what it adds. It never changes, and shares most of its
 // memory with the Prefix of the turn before.
 type Prefix struct {
-	last        *block
-	expertShape []int // nil if the sequence has no routing
+	last *block
+	routed
+
+	// These are set for splicing, and where there is routing.
+	messages int          // how many made the prompt
+	context  xxh3.Uint128 // see contextHash
 
 	// The rest is set only for splicing.
 	parent   *Prefix
-	tokens   *trace.Tokens
-	messages int          // how many made the prompt
-	context  xxh3.Uint128 // see contextHash
-	closed   bool         // the model itself ended the turn
-	restored bool         // it may be from another model
+	tokens   *trace.Tokens // only the ids
+	closed   bool          // the model itself ended the turn
+	restored bool          // it may be from another model
 }
 
 // newPrefix returns the Prefix of a turn that answered out, whose prompt ends with the block given.
 func (c *Client) newPrefix(prior *Prefix, prompt *block, t *trace.Tokens, out *dialect.Outbound, finishReason string) *Prefix {
 	p := &Prefix{last: prompt.append(t.Completion)}
-	if c.cfg.Splice {
-		p.parent, p.tokens = prior, t
+	if c.cfg.Splice || t.Experts != nil {
 		p.messages, p.context = len(out.Messages), contextHash(out, len(out.Messages))
+	}
+	if c.cfg.Splice {
+		p.parent, p.tokens = prior, &trace.Tokens{Shared: t.Shared, Prompt: t.Prompt, Completion: t.Completion}
 		p.closed = finishReason == "stop" || finishReason == "tool_calls"
 	}
 	return p

@@ -179,7 +179,7 @@ func (c *call) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.record(got, c.result)
+	c.record(ctx, got, c.result)
 	return nil
 }
 
@@ -197,7 +197,7 @@ func (c *call) complete(ctx context.Context, out *dialect.Outbound, got *capture
 				drain(resp)
 			}
 		} else {
-			err = readWhole(resp, func(body []byte) (err error) {
+			err = got.readBody(resp, func(body []byte) (err error) {
 				reply, err = out.ReadReply(body)
 				return err
 			})

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/interpose/interpose/internal/dialect"
@@ -20,6 +21,8 @@ type server struct {
 
 	rollouts int
 	down     bool
+	// ignoresOffset is set once it has not taken an offset for expert routing.
+	ignoresOffset atomic.Bool
 }
 
 var versionSegment = regexp.MustCompile(`/v\d[^/]*(/|$)`)

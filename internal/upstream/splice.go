@@ -201,7 +201,7 @@ func (sglangSplicer) sample(ctx context.Context, c *call, _ *rendered, ids []int
 	out.Settings["input_ids"] = formatIDs(ids)
 	got = c.newCapture()
 	got.unspliced = "the engine did not take input_ids"
-	if got.reply, err = c.complete(ctx, &out, got); err != nil {
+	if err = c.completeAfter(ctx, &out, got.known.count(), got); err != nil {
 		return nil, err
 	}
 	// What is recorded is the prompt that the engine reports, not the one sent.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -22,8 +23,12 @@ func (vllmSplicer) render(ctx context.Context, c *call, out *dialect.Outbound) (
 func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int32) (*capture, error) {
 	got, list := c.newCapture(), rawjson.Value(formatIDs(ids))
 	var generated rawjson.Object
-	generate := r.rest.With("token_ids", list, "return_token_ids", true).Value()
-	err := c.fetchJSON(ctx, c.request(c.server.root+"/inference/v1/generate", []string{string(generate)}), func(v rawjson.Value) error {
+	generate := r.rest.With("token_ids", list, "return_token_ids", true)
+	c.wantRoutingAfter(got.known.count(), got)
+	if got.offset > 0 {
+		generate = generate.With("sampling_params", generate.Get("sampling_params").Object().With(c.engine.routingOffset, got.offset).Value())
+	}
+	read := asJSON(func(v rawjson.Value) error {
 		reply, choices := v.Object(), v.Get("choices").List()
 		if len(choices) != 1 {
 			return fmt.Errorf("the reply has %d choices", len(choices))
@@ -46,6 +51,8 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 		generated = reply.With("choices", []rawjson.Value{choice.Value()}).Value().Object() // a copy
 		return nil
 	})
+	request := c.request(c.server.root+"/inference/v1/generate", []string{string(generate.Value())})
+	err := c.send(ctx, request, func(resp *http.Response) error { return got.readBody(resp, read) })
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/interpose/interpose/trace"
@@ -27,15 +28,20 @@ type StandIn struct {
 	Kind            string // vllm, sglang or llamacpp
 	StripsReasoning bool
 	Routes          bool // reports expert routing
+	IgnoresOffset   bool // and always of the whole sequence
 	Window          int  // the context length that it lists
 	// Next chooses a reply, given the text of the prompt.
 	Next func(prompt string) Turn
+	// Render may change what the template has made.
+	Render func(text string) string
 	// Alter may change a reply, or the first chunk of one, before it is sent.
 	Alter func(reply, choice Object)
 
 	URL string
 	mu  sync.Mutex
 	log []Generation
+	// Routed counts the positions of routing that it has sent.
+	Routed atomic.Int64
 }
 
 // Turn is what the stand-in is to sample.
@@ -185,18 +191,26 @@ type standInRequest struct {
 	Top      *int `json:"top_logprobs"`
 	Content  string
 
-	WantIDs     bool    `json:"return_token_ids"`
-	WantMeta    bool    `json:"return_meta_info"`
-	WantExperts bool    `json:"return_routed_experts"`
-	InputIDs    []int32 `json:"input_ids"`
-	TokenIDs    []int32 `json:"token_ids"`
-	Allowed     []int32 `json:"allowed_token_ids"`
-	Generated   struct {
+	WantIDs     bool `json:"return_token_ids"`
+	WantMeta    bool `json:"return_meta_info"`
+	WantExperts bool `json:"return_routed_experts"`
+	MaxTokens   int  `json:"max_tokens"`
+	routingOffset
+	Params    routingOffset `json:"sampling_params"`
+	InputIDs  []int32       `json:"input_ids"`
+	TokenIDs  []int32       `json:"token_ids"`
+	Allowed   []int32       `json:"allowed_token_ids"`
+	Generated struct {
 		Choices []struct {
 			TokenIDs []int32 `json:"token_ids"`
 			Finish   string  `json:"finish_reason"`
 		}
 	} `json:"generate_response"`
+}
+
+type routingOffset struct {
+	VLLM   int `json:"routed_experts_prompt_start"`
+	SGLang int `json:"routed_experts_start_len"`
 }
 
 func (e *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -206,6 +220,9 @@ func (e *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	text := Template(req.Messages, req.Tools, e.StripsReasoning)
+	if e.Render != nil {
+		text = e.Render(text)
+	}
 	prompt := encode(text, longTokens)
 	var reply Object
 	switch e.Kind + " " + r.URL.Path {
@@ -216,6 +233,14 @@ func (e *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if req.Stream {
 			e.stream(w, req, e.generate(prompt))
 			return
+		}
+		if req.VLLM+req.SGLang >= len(prompt) {
+			http.Error(w, "routed_experts_prompt_start or routed_experts_start_len is past the prompt", http.StatusBadRequest)
+			return
+		}
+		if e.Routes && req.MaxTokens == 1 {
+			reply = e.chat(req, Generation{Prompt: prompt, Completion: []int32{'x'}, Logprobs: []float64{-1}, Finish: "length"})
+			break
 		}
 		reply = e.chat(req, e.generate(prompt))
 		if choice := reply["choices"].([]Object)[0]; e.Kind == "vllm" && choice["message"].(trace.Message).ToolCalls != nil {
@@ -237,7 +262,7 @@ func (e *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "vllm /v1/chat/completions/render":
 		reply = Object{"token_ids": prompt, "sampling_params": Object{"logprobs": 0}}
 	case "vllm /inference/v1/generate":
-		reply = e.chat(standInRequest{Logprobs: true, WantIDs: true}, e.generate(req.TokenIDs))
+		reply = e.chat(standInRequest{Logprobs: true, WantIDs: true, routingOffset: req.Params}, e.generate(req.TokenIDs))
 		delete(reply["choices"].([]Object)[0], "message")
 	case "vllm /v1/chat/completions/derender":
 		c := req.Generated.Choices[0] // its end token, if it has one, becomes text
@@ -277,6 +302,10 @@ func (e *StandIn) chat(req standInRequest, g Generation) Object {
 		choice["logprobs"] = Object{"content": entries}
 	}
 	experts := Routing(slices.Concat(g.Prompt, g.Completion))
+	if !e.IgnoresOffset {
+		experts = experts[6*map[string]int{"vllm": req.VLLM, "sglang": req.SGLang}[e.Kind]:]
+	}
+	e.Routed.Add(int64(len(experts) / 6))
 	switch {
 	case e.Kind == "vllm" && req.WantIDs:
 		reply["prompt_token_ids"], choice["token_ids"] = g.Prompt, g.Completion

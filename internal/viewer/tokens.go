@@ -47,7 +47,11 @@ func (v *Viewer) tokens(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	rows := t.Rows(trace.RowOptions{AllBranches: true})
+	var rows []trace.Row
+	for row := range t.EachRow(trace.RowOptions{AllBranches: true}) {
+		row.Experts = nil // the page does not show it, and it is nearly all of a row
+		rows = append(rows, row)
+	}
 	if len(rows) == 0 {
 		return c.JSON(http.StatusOK, struct{}{})
 	}
@@ -57,7 +61,6 @@ func (v *Viewer) tokens(c echo.Context) error {
 		shown = slices.IndexFunc(rows, func(row trace.Row) bool { return slices.Contains(row.Nodes, node) })
 	}
 	row := rows[max(0, min(shown, len(rows)-1))]
-	row.Experts = nil
 	return c.JSON(http.StatusOK, echo.Map{"rows": outline(t, rows), "shown": row})
 }
 

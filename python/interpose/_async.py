@@ -105,6 +105,18 @@ def _streams(
     return call
 
 
+def _iterates(
+    method: Callable[Concatenate[Any, P], Generator[T, None, None]],
+) -> Callable[Concatenate[Any, P], AsyncGenerator[T, None]]:
+    @functools.wraps(method)
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
+        items = method(self._blocking, *args, **kwargs)  # Its connection closes when it is dropped.
+        while (item := await _in_thread(lambda: next(items, None))) is not None:
+            yield item
+
+    return call
+
+
 class AsyncServer:
     """`Server` for asyncio. `run` is an async generator; closing or cancelling it cancels the run."""
 
@@ -122,6 +134,8 @@ class AsyncServer:
     close = _awaitable(Server.close)
     trace = _awaitable(Server.trace)
     rows = _awaitable(Server.rows)
+    iter_rows = _iterates(Server.iter_rows)
+    summaries = _iterates(Server.summaries)
     score = _awaitable(Server.score)
     approvals = _awaitable(Server.approvals)
     answer = _awaitable(Server.answer)
@@ -142,3 +156,4 @@ class AsyncSession(Endpoint):
     score = _awaitable(Session.score)
     trace = _awaitable(Session.trace)
     rows = _awaitable(Session.rows)
+    iter_rows = _iterates(Session.iter_rows)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import timedelta
 from types import TracebackType
 from typing import Any, Literal, Union
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from ._embedded import Embedded, Interceptor
 from ._http import ServerError, Transport
@@ -196,8 +196,22 @@ class Server:
 
     def rows(self, rollout_id: str, *, all_branches: bool = False) -> list[Row]:
         """Return a rollout's training rows. There are none unless the server captures tokens (`engine=`)."""
+        return list(self.iter_rows(rollout_id, all_branches=all_branches))
+
+    def iter_rows(self, rollout_id: str, *, all_branches: bool = False) -> Generator[Row, None, None]:
+        """Yield the same rows as they arrive, so that only one is in memory."""
         query = "?all_branches=true" if all_branches else ""
-        return [Row.from_json(line) for line in self._http.lines(_path(rollout_id) + "/samples" + query)]
+        with closing(self._http.lines(_path(rollout_id) + "/samples" + query)) as lines:
+            yield from map(Row.from_json, lines)
+
+    def summaries(self, **filters: str | float | Sequence[str]) -> Generator[Summary, None, None]:
+        """Yield the stored rollouts that pass every filter, oldest first: `summaries(run="eval", score="monitor>0.8")`.
+
+        The filters are run, group, task, harness, model_version, interceptor, min_reward, max_reward, status and score.
+        The last two may be lists.
+        """
+        with closing(self._http.lines("/api/rollouts?" + urlencode(filters, doseq=True))) as lines:
+            yield from map(Summary.from_json, lines)
 
     def score(self, rollout_id: str, name: str, value: float, weight: float = 1, *, note: str = "") -> Summary:
         """Add a score, before or after the seal. The latest of each name counts. `note` says why."""
@@ -289,6 +303,10 @@ class Session(Endpoint):
         """Return the rollout's training rows."""
         return self._server.rows(self.id, all_branches=all_branches)
 
+    def iter_rows(self, *, all_branches: bool = False) -> Generator[Row, None, None]:
+        """Yield the same rows as they arrive, so that only one is in memory."""
+        return self._server.iter_rows(self.id, all_branches=all_branches)
+
     def __enter__(self) -> Session:
         return self
 
@@ -335,16 +353,22 @@ class Run:
                 with suppress(ServerError):
                     self.cancel()
 
+    def _episode(self, result: dict[str, Any]) -> Episode:
+        episode = Episode.from_json(result)
+        if self._indexes:
+            episode = replace(episode, index=self._indexes[episode.index])
+        if episode.tombstone:
+            return episode
+        trace = self._server.trace(episode.id) if self._traces else None
+        return replace(episode, rows=self._server.rows(episode.id), trace=trace)
+
     def _follow(self) -> Generator[Episode, None, None]:
         http = self._server._http
         while self._received < self.total:
             try:
                 with closing(http.lines(f"/api/runs/{self.id}/results?from={self._received}")) as lines:
                     for line in lines:
-                        trace = self._server.trace(line["id"]) if self._traces else None
-                        episode = replace(Episode.from_json(line), rows=self._server.rows(line["id"]), trace=trace)
-                        if self._indexes:
-                            episode = replace(episode, index=self._indexes[episode.index])
+                        episode = self._episode(line)
                         self._received += 1
                         yield episode
             except ServerError as error:

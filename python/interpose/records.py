@@ -69,6 +69,8 @@ class Summary(_Record):
     interventions: dict[str, int] = field(default_factory=dict)
     fixed_reward: float | None = None
     bystander: bool = False
+    tombstone: dict[str, str] | None = None
+    """Set on an episode of a resumed run that was pruned. It has its reward, and no rows."""
 
 
 @dataclass(frozen=True)

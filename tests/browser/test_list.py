@@ -42,6 +42,7 @@ def test_pages_hold_every_rollout_once(visit, traces):
         ("interceptor", "dry_run", lambda t: "dry_run" in t.get("interventions", {})),
         ("task", "leap-day", lambda t: t["task_id"] == "leap-day"),
         ("min", "0.9", lambda t: t["reward"] is not None and t["reward"] >= 0.9),
+        ("score", "check<1", lambda t: t["scores"].get("check", 1) < 1),
         ("max", "0", lambda t: t["reward"] is not None and t["reward"] <= 0),
         ("q", "relativedelta", lambda t: t["id"] in ("solved", "forked")),
     ],
@@ -53,6 +54,8 @@ def test_a_filter_selects_and_its_link_keeps_it(visit, traces, control, value, s
         field.select_option(value)
     else:
         field.fill(value)
+    if control == "score":
+        field.press("Enter")
     wanted = sum(map(selects, traces))
     assert 0 < wanted < len(traces)
     total(page, wanted)

@@ -378,3 +378,30 @@ def test_a_profile_file_describes_an_agent(settings, tmp_path):
         with server.rollout() as rollout:
             ask(rollout, "go")
         assert len(rollout.trace().tool_calls) == 1
+
+
+def test_rows_and_summaries_come_one_at_a_time(server):
+    for monitor in (0.1, 0.9):
+        with server.rollout(group="g") as rollout:
+            ask(rollout, "a")
+            ask(rollout, "b")
+            rollout.score("monitor", monitor, weight=0)
+    rows = rollout.iter_rows(all_branches=True)
+    assert [next(rows), *rows] == rollout.rows(all_branches=True)
+    assert [s.id for s in server.summaries(group="g", score=["monitor>0.5", "monitor<=1"])] == [rollout.id]
+
+    async def gather():
+        twin = AsyncServer(server)
+        return [row async for row in twin.iter_rows(rollout.id)], [s.id async for s in twin.summaries(group="none")]
+
+    assert asyncio.run(gather()) == (rollout.rows(), [])
+
+
+def test_a_pruned_episode_keeps_its_reward_and_is_not_run_again(server):
+    from interpose._embedded import binary
+
+    assert len(list(server.run(SCORED, name="eval"))) == 2
+    subprocess.run([binary(), "prune", "--max-reward", "0"], check=True)
+    episodes = sorted(server.run(SCORED, resume="eval", traces=True), key=lambda e: e.index)
+    assert [(e.reward, bool(e.tombstone), bool(e.rows)) for e in episodes] == [(0, True, False), (1, False, True)]
+    assert stored() == ["completed"]

@@ -76,13 +76,14 @@ function filterBar() {
       replace(pasted?.[1] ?? filtered({ [name]: value.trim() }));
     };
     const field = h("input", {
-      name, placeholder: label, "aria-label": label, autocomplete: "off", spellcheck: "false", ...props,
+      name, placeholder: label, "aria-label": label, autocomplete: "off", spellcheck: "false",
       oninput: () => {
         clearTimeout(typing);
         typing = setTimeout(() => apply(field.value), 200);
       },
       onchange: () => apply(field.value),
       onkeydown: (event) => event.key === "Enter" && (event.stopPropagation(), field.blur()),
+      ...props,
     });
     return field;
   };
@@ -90,6 +91,7 @@ function filterBar() {
   const fields = [
     input("q", "Search messages, calls and results"), select("status"), select("harness"), select("interceptor"), input("task", "Task"),
     input("min", "Reward ≥", { type: "number", step: "any" }), input("max", "Reward ≤", { type: "number", step: "any" }),
+    input("score", "Score: name>=0.8", { oninput: null }), // half a condition is an error, so it waits for Enter
   ];
   const chips = h("span.chips");
   const choices = { status: new Set(STATUSES), harness: new Set(), interceptor: new Set() };

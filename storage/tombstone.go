@@ -1,0 +1,97 @@
+package storage
+
+import (
+	"database/sql"
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	"github.com/interpose/interpose/trace"
+)
+
+// keptColumns are those of rollouts that a tombstone keeps as they are.
+const keptColumns = `id, digest, run, task_id, group_id, started, status, cause, bystander, fixed_reward, reward, forked_from, forked_turn`
+
+// withTombstones is the table of rollouts and of tombstones, as far as a [Filter] and [Stats] read it.
+const withTombstones = `(
+	SELECT n, ` + keptColumns + `, harness, model_version, interventions, reason, turns, prompt_tokens, completion_tokens, ended FROM rollouts
+	UNION ALL
+	SELECT n, ` + keptColumns + `, '', '', NULL, '', NULL, NULL, NULL, NULL FROM tombstones)`
+
+// putTombstone gives a sealed rollout its tombstone, after which it can be deleted. The
+// seeds are kept so that a resumed run gives no other rollout the same.
+func putTombstone(tx *writeTx, row int64, taskHash uint64) error {
+	return tx.exec(`INSERT INTO tombstones (n, `+keptColumns+`, task_hash, seeds)
+		SELECT n, `+keptColumns+`, ?, (
+			SELECT json_object('sampling', json_group_object(key, value)) FROM json_each(settings, '$.sampling')
+			WHERE key GLOB '*seed' HAVING count(*) > 0)
+		FROM rollouts WHERE n = ?`, int64(taskHash), row)
+}
+
+// readTombstones returns what is left of those of these rows that were pruned.
+func readTombstones(q querier, rows []int64) (map[int64]trace.Summary, error) {
+	type scanned struct {
+		trace.Summary
+		row, taskHash int64
+		digest        []byte
+		bystander     sql.NullBool
+		forkedFrom    sql.NullString
+		forkedTurn    sql.Null[int]
+	}
+	all, err := collect(q, func(s *scanned) []any {
+		return []any{
+			&s.row, &s.ID, &s.digest, &s.Run, &s.TaskID, &s.Group, (*unixNano)(&s.Started), &s.Status, &s.Cause, &s.bystander,
+			&s.FixedReward, &s.Reward, &s.forkedFrom, &s.forkedTurn, &s.taskHash, (*[]byte)(&s.Settings),
+		}
+	}, `SELECT n, `+keptColumns+`, task_hash, seeds FROM tombstones WHERE n`+inList, list(rows))
+
+	summaries := map[int64]trace.Summary{}
+	for _, s := range all {
+		s.Sealed, s.Bystander = true, s.bystander.Bool
+		s.Scores, s.Metrics = map[string]float64{}, map[string]float64{}
+		s.Tombstone = &trace.Tombstone{Digest: hex.EncodeToString(s.digest), TaskHash: uint64(s.taskHash)}
+		if s.forkedFrom.Valid {
+			s.ForkedFrom = &trace.ForkPoint{ID: s.forkedFrom.String, Turn: s.forkedTurn.V}
+		}
+		summaries[s.row] = s.Summary
+	}
+	return summaries, err
+}
+
+// mergeTombstones copies those of from whose rollout s has never had, so that their
+// siblings have the same advantages in both stores.
+func (s *Store) mergeTombstones(from *Store) error {
+	const columns = keptColumns + `, task_hash, seeds`
+	width := strings.Count(columns, ",") + 1
+	fields := func(values *[]any) (pointers []any) {
+		*values = make([]any, width)
+		for i := range *values {
+			pointers = append(pointers, &(*values)[i])
+		}
+		return pointers
+	}
+	rows, err := column[int64](from.reads, `SELECT n FROM tombstones ORDER BY n`)
+	if err != nil {
+		return explain(err)
+	}
+	for page := range slices.Chunk(rows, mergeBatch) {
+		tombstones, err := collect(from.reads, fields, `SELECT `+columns+` FROM tombstones WHERE n`+inList, list(page))
+		if err != nil {
+			return explain(err)
+		}
+		err = s.write(func(tx *writeTx) error {
+			for _, values := range tombstones {
+				err := tx.exec(`INSERT INTO tombstones (n, `+columns+`) SELECT `+nextRow+strings.Repeat(", ?", width)+`
+					WHERE NOT EXISTS (SELECT 1 FROM `+withTombstones+` WHERE id = ?)`, append(values[:width:width], values[0])...)
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
