@@ -60,6 +60,9 @@ var (
 		"`inputs` (?:tokens .* must be <=|must have less than) (\\d+)", // TGI
 		`reduce the length of the (?:messages|prompt|input)`,           // Groq
 		// Other servers say it much as those do.
+		`tokens in the (?:input|prompt) (?:cannot|must not) exceed (\d+)`,
+		`exceeds? (?:the )?max(?:imum)?[ _](?:input|prompt|message)[ _](?:tokens|length)`,
+		`too many (?:input|prompt) tokens`,
 		`(?:input|prompt|conversation) (?:is |was )?too (?:long|large)`,
 		`(?:input|prompt)(?:[ _](?:length|size|tokens?)\b.{0,60})? (?:exceeds?|exceeded|(?:is )?(?:longer|greater|larger) than)\b`,
 		`(?:exceed|(?:longer|greater|larger) than|overflow|not fit).{0,40}context[ _](?:length|window|size|limit)`,

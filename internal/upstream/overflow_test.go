@@ -42,6 +42,9 @@ func TestOverflowIsRecognised(t *testing.T) {
 		"TGI":              {respond(422, `{"error":"Input validation error: `+"`inputs`"+` must have less than 4096 tokens. Given: 5000"}`), 0, 4096},
 		"Bedrock":          {nested("Input is too long for requested model."), 0, 0},
 		"MiniMax":          {nested("invalid params, context window exceeds limit"), 0, 0},
+		"a prompt's limit": {nested("total number of tokens in the prompt cannot exceed 4096 - received 5000"), 0, 4096},
+		"with pictures":    {nested("Total tokens of image and text exceed max message tokens."), 0, 0},
+		"too many":         {nested("Too many input tokens."), 0, 0},
 		"a gateway":        {respond(500, `{"detail":"ContextWindowExceededError: no room"}`), 0, 0},
 		"the user's words": {respond(503, `{"error":"Zu viele Token."}`), 0, 0},
 		"in a stream":      {events("data: {\"error\":{\"message\":\"Your input exceeds the context window of this model.\"}}\n\n"), 0, 0},
@@ -60,6 +63,7 @@ func TestOtherErrorsAreNoOverflow(t *testing.T) {
 		"context deadline exceeded",
 		"Request too large: your input tokens exceed the rate limit of 4096 tokens per minute",
 		"messages[2].name: string too long. Expected a string with maximum length 64",
+		"Too many tokens, please wait before trying again.",
 		"CUDA out of memory",
 	} {
 		if (&fault{status: 400, text: text}).overflow() != nil {
