@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 )
+
+// notFinite matches the decoder's error at NaN, Infinity or -Infinity.
+var notFinite = regexp.MustCompile(`^invalid character '[NI]' (looking for beginning of value|in numeric literal)`)
 
 // readJSON reads one array, or objects one after another, which JSON Lines is.
 func readJSON(path string, text io.Reader, yield each) error {
@@ -28,7 +32,11 @@ func readJSON(path string, text io.Reader, yield each) error {
 	}
 	for dec.More() {
 		var object json.RawMessage
-		if err := dec.Decode(&object); err != nil {
+		err := dec.Decode(&object)
+		if err != nil && notFinite.MatchString(err.Error()) {
+			return fmt.Errorf("%s: not JSON: %w; if that is NaN, Infinity or None, as Python writes them, put null there", here(), err)
+		}
+		if err != nil {
 			return notJSON(err)
 		}
 		origin := here()

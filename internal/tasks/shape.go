@@ -26,6 +26,9 @@ func (c *chooser) shape(row Row, object rawjson.Object) (Row, []string) {
 	}
 	request := c.requestOf(object)
 	task := c.withDefaults(c.withPrompt(object, prompt, request))
+	if _, err := idText(json.RawMessage(task.Get("id"))); err != nil && c.IDField != "" {
+		task = replace(task, "id", nil) // the row's "id" means something else
+	}
 	row.JSON = row.Object
 	if !slices.EqualFunc(task, object, sameMember) {
 		row.JSON = json.RawMessage(task.Value())

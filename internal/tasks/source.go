@@ -190,6 +190,8 @@ func (c *chooser) blame(row Row, err error) error {
 	}
 	if _, unsupported := errors.AsType[*Unsupported](err); unsupported {
 		err = fmt.Errorf("%w (--skip-unsupported leaves such tasks out)", err)
+	} else if ofField && field.name == "prompt" && errors.Is(err, errEmpty) && c.Path != "" {
+		err = fmt.Errorf("%w (make a prompt of other fields with --prompt-template, or leave the task out with --skip %q)", err, row.ID)
 	} else if ofField && c.Path != "" {
 		err = fmt.Errorf("%w (mend it, or leave the task out with --skip %q)", err, row.ID)
 	}

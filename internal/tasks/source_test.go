@@ -101,6 +101,7 @@ func TestWhatTheOptionsAddIsStoredInTheTask(t *testing.T) {
 	}{
 		{Options{System: "s", Setup: "u", Check: "c"}, `{"prompt":"a","check":"own","setup":null}`, `{"prompt":"a","check":"own","setup":"u","system":"s"}`},
 		{Options{System: "s"}, `{"prompt":` + messages + `}`, `{"prompt":` + messages + `}`},
+		{Options{IDField: "id.n"}, `{"id":{"n":1},"prompt":"a"}`, `{"prompt":"a","original_id":{"n":1}}`},
 		{Options{PromptTemplate: "Do {prompt}"}, `{"prompt":"a"}`, `{"prompt":"Do a","original_prompt":"a"}`},
 		{Options{PromptField: "r.input", System: "s"}, `{"r":{"input":"a","instructions":"i"}}`, `{"r":{"input":"a","instructions":"i"},"prompt":"a","system":"i"}`},
 		{Options{PromptField: "r.input"}, `{"system":"solar","r":{"input":` + messages + `}}`, `{"r":{"input":` + messages + `},"prompt":` + messages + `,"original_system":"solar"}`},
