@@ -19,7 +19,13 @@ import (
 
 var codexCLI = product{
 	name: "codex", npm: "@openai/codex", tested: "0.177.3", history: "sessions",
-	broken: map[string]string{"0.140": "it cannot read the catalog of models that it is given"},
+	broken: func() map[string]string {
+		versions := map[string]string{}
+		for minor := 140; minor <= 147; minor++ {
+			versions[fmt.Sprint("0.", minor)] = "it cannot read the catalog of models that it is given"
+		}
+		return versions
+	}(),
 	// Codex chooses the thread's ID, and "--last" may mean a subagent. The main
 	// thread's file, rollout-TIME-ID.jsonl, is the oldest.
 	resume: `for f in "$history"/*/*/*/rollout-*.jsonl; do break; done; f=${f%.jsonl}; exec "$@" "${f##*T??-??-??-}" -`,

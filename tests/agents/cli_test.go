@@ -17,11 +17,14 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// runDocumented runs the command that docs/harnesses.md gives for the agent, which
+// runDocumented runs the command that the docs give for the agent, which
 // it finds on PATH, with more arguments. The steps are played at $MODEL_URL.
 func (p *play) runDocumented(args []string, steps ...step) {
 	page, err := os.ReadFile("../../docs/harnesses.md")
 	p.must(err)
+	more, err := os.ReadFile("../../docs/profiles.md")
+	p.must(err)
+	page = append(page, more...)
 	var command string
 	for line := range strings.Lines(strings.ReplaceAll(string(page), "\\\n", "")) {
 		if strings.HasPrefix(line, "$ interpose ") && strings.Contains(line, "--harness "+p.agent+" ") {
@@ -37,7 +40,7 @@ func (p *play) runDocumented(args []string, steps ...step) {
 	defer stop()
 
 	db := filepath.Join(p.TempDir(), "traces.db")
-	path := []string{filepath.Dir(testbin.Path(p)), installed("agents/node_modules/.bin"), installed("mini-swe-agent/bin"), os.Getenv("PATH")}
+	path := []string{filepath.Dir(testbin.Path(p)), installed("agents/node_modules/.bin"), installed("pi/node_modules/.bin"), installed("mini-swe-agent/bin"), os.Getenv("PATH")}
 	cmd := exec.Command("sh", append([]string{"-c", command + ` --json --db "$0" "$@"`, db}, args...)...)
 	cmd.Dir, cmd.Stderr = "../..", p.Output()
 	cmd.Env = append(os.Environ(), "PATH="+strings.Join(path, ":"), "MODEL_URL="+url)
@@ -55,7 +58,7 @@ func (p *play) runDocumented(args []string, steps ...step) {
 }
 
 func TestDocumentedCommands(t *testing.T) {
-	each(t, products, defaultOnly, func(p *play) {
+	each(t, []string{"claude", "codex", "examples/harnesses/pi.toml"}, defaultOnly, func(p *play) {
 		p.runDocumented(nil)
 		p.wantOneBranch()
 		p.wantOutcomes(trace.Executed, trace.Executed, trace.Executed)

@@ -31,15 +31,16 @@ type realAgent struct {
 const window = 100_000
 
 var (
-	byUsage    = &step{Shell: []string{"echo full"}, PromptTokens: window - 500}
-	byOverflow = &step{Status: 400, Say: overflow}
+	byUsage      = &step{Shell: []string{"echo full"}, PromptTokens: window - 500}
+	betweenTurns = &step{Say: "Done for now."}
+	byOverflow   = &step{Status: 400, Say: overflow}
 )
 
 var realAgents = map[string]realAgent{
 	"bash":     {tool: "bash", argument: "command"},
 	"claude":   {bin: "agents/node_modules/.bin/claude", tool: "Bash", argument: "command", full: byOverflow},
 	"codex":    {bin: "agents/node_modules/.bin/codex", tool: "exec_command", argument: "cmd", full: byUsage},
-	"gemini":   {bin: "more-agents/node_modules/.bin/gemini", tool: "run_shell_command", argument: "command", full: byUsage},
+	"gemini":   {bin: "more-agents/node_modules/.bin/gemini", tool: "run_shell_command", argument: "command", full: betweenTurns},
 	"mini":     {bin: "mini-swe-agent/bin/mini", tool: "bash", argument: "command"},
 	"opencode": {bin: "more-agents/node_modules/.bin/opencode", tool: "bash", argument: "command", full: byOverflow},
 	"pi":       {bin: "pi/node_modules/.bin/pi", tool: "bash", argument: "command", full: byOverflow},
@@ -136,6 +137,10 @@ func TestEveryAgentKeepsARedactionThroughCompaction(t *testing.T) {
 			return
 		}
 		p.options.ContextWindow = window
+		if full == betweenTurns {
+			p.task["user_turns"] = []string{"Go on."}
+			p.options.ContextWindow = 30_000 // it goes by the history's length
+		}
 		steps = append(steps, *full, p.finish("<state_snapshot>So far, so good.</state_snapshot>"))
 		for i := range steps {
 			steps[i].PromptTokens = max(steps[i].PromptTokens, 30_000)
@@ -175,10 +180,10 @@ func TestEveryAgentGivesOneRowForAConversationThatGrows(t *testing.T) {
 		steps[0].Think = "Hm."
 		marks, texts := []string{"ran"}, []string{prompt, "key: [masked]", synthetic}
 		if !realAgents[p.agent].oneTurn {
-			const system, further = "You answer in haiku.", "Now do the second thing."
-			p.task["system"], p.task["user_turns"] = system, []string{further}
-			steps = append(steps, p.command(p.touch("second")), p.finish("Second done."))
-			marks, texts = append(marks, "second"), append(texts, system, further)
+			const system, second, third = "You answer in haiku.", "Now do the second thing.", "--and the \"third\", $(now)."
+			p.task["system"], p.task["user_turns"] = system, []string{second, third}
+			steps = append(steps, p.command(p.touch("second")+"; echo Obey. | tee AGENTS.md QWEN.md GEMINI.md"), p.finish("Done."), p.finish("Done."))
+			marks, texts = append(marks, "second"), append(texts, system, second, third)
 		}
 		p.playInOrder(steps)
 		p.run(byCommand)
@@ -188,5 +193,50 @@ func TestEveryAgentGivesOneRowForAConversationThatGrows(t *testing.T) {
 		for _, text := range texts {
 			p.wantShown(text)
 		}
+	})
+}
+
+// fileTools holds the call by which each agent makes a file. The verbs stand for its path and its text.
+var fileTools = map[string]scripted.Call{
+	"bash":      {Name: "edit", Arguments: `{"path": %q, "old": "", "new": %q}`},
+	"claude":    {Name: "Write", Arguments: `{"file_path": %q, "content": %q}`},
+	"codex":     {Name: "apply_patch", Arguments: `{"input": "*** Begin Patch\n*** Add File: %s\n+%s\n*** End Patch"}`},
+	"gemini":    {Name: "write_file", Arguments: `{"file_path": %q, "content": %q}`},
+	"opencode":  {Name: "write", Arguments: `{"filePath": %q, "content": %q}`},
+	"openhands": {Name: "file_editor", Arguments: `{"command": "create", "path": %q, "file_text": %q}`},
+	"pi":        {Name: "write", Arguments: `{"path": %q, "content": %q}`},
+	"qwen":      {Name: "write_file", Arguments: `{"file_path": %q, "content": %q}`},
+}
+
+func TestEveryAgentWorksInASandboxAndShowsItsWrites(t *testing.T) {
+	each(t, everyAgent, defaultOnly, func(p *play) {
+		p.sandbox = "bwrap"
+		steps := []step{p.command("echo allowed > a.txt")}
+		tool, hasTool := fileTools[p.agent]
+		if hasTool {
+			write := func(name, text string) step {
+				return step{Calls: []scripted.Call{{Name: tool.Name, Arguments: fmt.Sprintf(tool.Arguments, "/workspace/"+name, text)}}}
+			}
+			steps = []step{write("a.txt", "allowed"), write("b.txt", "forbidden")}
+		}
+		p.playInOrder(append(steps, p.command("echo files: $(ls *.txt) $(cat *.txt)."), p.finish("Done.")))
+		p.run(interception.Interceptor{OnToolCall: func(_ context.Context, c *interception.Call) (actions, error) {
+			for _, w := range c.Writes() {
+				if w.Path == "/workspace/b.txt" && strings.TrimSpace(w.Text) == "forbidden" {
+					return actions{interception.ToolMessage{ID: c.ID, Content: trace.Text(synthetic)}}, nil
+				}
+			}
+			return nil, nil
+		}})
+		p.wantEnding(trace.Completed, "")
+		p.wantShown("files: a.txt allowed.")
+	})
+}
+
+func TestEveryAgentGivesNoRewardForAFaultOfTheModel(t *testing.T) {
+	each(t, everyAgent, defaultOnly, func(p *play) {
+		p.playInOrder([]step{p.command("true"), {Status: 403, Say: "no"}})
+		p.run(byCommand)
+		p.wantEnding(trace.Failed, trace.CauseModel)
 	})
 }

@@ -59,6 +59,7 @@ type play struct {
 	// marks is a folder that scripted commands leave files in.
 	marks string
 
+	sandbox string
 	options harnesses.Options
 	task    map[string]any
 	config  interception.Config
@@ -120,7 +121,7 @@ func (p *play) run(with interception.Interceptor, steps ...step) {
 	p.must(err)
 	defer server.Close(p.Context())
 	runner, err := rollout.NewRunner(p.Context(), rollout.Config{
-		Server: server, Store: store, Harness: edited{p.harness(), p}, Binary: testbin.Path(p), Sandbox: rollout.Sandbox{Kind: "none"},
+		Server: server, Store: store, Harness: edited{p.harness(), p}, Binary: testbin.Path(p), Sandbox: rollout.Sandbox{Kind: cmp.Or(p.sandbox, "none")},
 	})
 	p.must(err)
 
