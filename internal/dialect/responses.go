@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -36,9 +37,9 @@ const (
 // outputTypes gives, for each type of call, the type of its result.
 var outputTypes = map[string]string{functionCall: "function_call_output", customCall: "custom_tool_call_output", searchCall: "tool_search_output"}
 
-// unsupportedTools run at the harness, and have results that cannot hold the text
+// unrelayableTools may run at the harness, and have results that cannot hold the text
 // that an interceptor may answer with.
-var unsupportedTools = []string{"local_shell", "shell", "apply_patch", "computer", "computer_use_preview"}
+var unrelayableTools = []string{"local_shell", "shell", "apply_patch", "computer", "computer_use_preview"}
 
 // searchTool is the name that the nameless tool_search goes by.
 const searchTool = "tool_search"
@@ -86,6 +87,8 @@ func (responses) readElement(d *decoder, v value) []trace.Message {
 	case kind == outputTypes[searchCall] && !hosted(o):
 		m.Role, m.ToolCallID, m.Content = trace.Tool, d.text(o, "", "call_id"), trace.Text(string(o.Get("tools").Compact()))
 		readDeclared(d, o)
+	case builtInOf(o, "_call_output") != "":
+		m = readBuiltInResult(d, builtInOf(o, "_call_output"), o)
 	case kind == "additional_tools":
 		readDeclared(d, o)
 		return nil
@@ -149,6 +152,10 @@ func readOutputItem(d *decoder, o object, at string) trace.Message {
 		c.Name, c.Arguments = name(), string(build("input", d.text(o, at, "input")))
 	case kind == searchCall && !hosted(o):
 		c.Name, c.Arguments = searchTool, string(o.Get("arguments").Compact())
+	case builtInOf(o, "_call") != "":
+		d.unrelayable = "an item of type " + kind
+		c.Name = builtInOf(o, "_call")
+		c.Arguments = builtIns[c.Name].arguments(o)
 	case c.ID != "" && strings.HasSuffix(kind, "_call") && !hosted(o):
 		d.fail(at+".type", "%q is not supported, as it could not be intercepted; use a function tool", clip(kind))
 	case strings.HasSuffix(kind, "_call") || hosted(o): // the work of a tool that ran at the provider
@@ -198,7 +205,14 @@ func readNamespace(d *decoder, t *toolset, list value, root, namespace string) {
 		o := d.object(v, at)
 		one := tool{namespace: namespace}
 		description, parameters := o.Get("description"), o.Get("parameters")
-		switch kind := d.text(o, at, "type"); {
+		kind := d.text(o, at, "type")
+		if slices.Contains(unrelayableTools, kind) {
+			d.unrelayable = "a tool of type " + kind
+		}
+		switch {
+		case builtInOf(o, "") != "" && namespace == "":
+			one.kind, one.name = kind+"_call", kind
+			description, parameters = rawjson.String(builtIns[kind].description), builtIns[kind].parameters
 		case kind == "function":
 			one.kind, one.name = functionCall, d.text(o, at, "name")
 		case kind == "custom":
@@ -210,9 +224,7 @@ func readNamespace(d *decoder, t *toolset, list value, root, namespace string) {
 			readNamespace(d, t, o.Get("tools"), at+".tools", d.text(o, at, "name"))
 			continue
 		default:
-			if d.dropTool(kind); slices.Contains(unsupportedTools, kind) {
-				d.unrelayable = "a tool of type " + kind
-			}
+			d.dropTool(kind)
 			continue
 		}
 		d.dropRest("tools[].", o, "type", "name", "description", "parameters", "strict", "format", "execution")
@@ -250,6 +262,8 @@ func (responses) chatSettings(r *Request, o *Outbound) {
 			set(o.Settings, "max_tokens", v)
 		case m.Key == "tool_choice" && (typeOf(v) == "function" || typeOf(v) == "custom"):
 			set(o.Settings, m.Key, chooseFunction(canonicalName(v.Get("namespace").Text(), v.Get("name").Text())))
+		case m.Key == "tool_choice" && builtInOf(v.Object(), "") != "":
+			set(o.Settings, m.Key, chooseFunction(typeOf(v)))
 		case m.Key == "reasoning" && v.IsObject():
 			set(o.Settings, "reasoning_effort", optional(v.Get("effort").Text()))
 			o.dropRest("reasoning.", v.Object(), "effort")

@@ -156,6 +156,10 @@ func (r *Request) outputItems(d delivery, to audience) []value {
 			item = start(functionCall, "fc_").With("name", c.Name)
 		case t.kind == searchCall:
 			item = start(searchCall, "tsc_").With("execution", "client")
+		case t.kind == "local_shell_call": // its result may name it by either ID
+			item = start(t.kind, "").With("id", c.ID)
+		case t.kind == "shell_call", t.kind == "apply_patch_call":
+			item = start(t.kind, "tc_")
 		case t.kind == customCall:
 			item = start(customCall, "ctc_").With("name", t.name, "namespace", optional(t.namespace))
 		default:
@@ -169,7 +173,12 @@ func (r *Request) outputItems(d delivery, to audience) []value {
 // withCall returns the item of a call with c's ID and arguments.
 func withCall(item object, c trace.ToolCall, to audience) value {
 	id, arguments := to.call(c)
-	switch item = item.With("call_id", id); item.Get("type").Text() {
+	item = item.With("call_id", id)
+	if name := builtInOf(item, "_call"); name != "" {
+		tool := builtIns[name]
+		return item.With(tool.member, tool.body(inputOf(arguments).Object())).Value()
+	}
+	switch item.Get("type").Text() {
 	case customCall:
 		// Arguments without a string "input" give none, as that is what an interceptor reads.
 		return item.With("input", inputOf(arguments).Get("input").Text()).Value()

@@ -47,6 +47,9 @@ func (responses) readReply(_ *Outbound, v value) (*Reply, error) {
 		at := index(".output", i)
 		pieces = append(pieces, readOutputItem(&d, d.object(item, at), at))
 	}
+	if d.unrelayable != "" {
+		d.fail(".output", "holds %s, though no such tool was offered", d.unrelayable)
+	}
 	reply.Message = joinTurn(pieces)
 	reply.Message.ProviderState = json.RawMessage(build(Responses.Name(), build("output", output)))
 	return reply, d.garbled("response")

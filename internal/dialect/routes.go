@@ -99,6 +99,7 @@ var cures = []struct {
 }{
 	{regexp.MustCompile(`/v1/v1|^/(chat|responses|messages|models)\b`), "OpenAI's SDKs take the rollout's URL with /v1, and Anthropic's and Google's take it without"},
 	{regexp.MustCompile(`/responses/compact`), "a summary that only the provider can read would not be in the trace, so ask the model for one in an ordinary request"},
+	{regexp.MustCompile(`(?i)embed|moderation|/(audio|images|videos|realtime|vector_stores)\b`), "that is no turn of the policy, so give it a client of its own with the provider's URL"},
 	{regexp.MustCompile(`(?i)batch`), "each reply is judged before it is answered, so send the requests one by one"},
 	{
 		regexp.MustCompile(`/(responses|chat/completions)/|/(conversations|threads|assistants|cachedContents|interactions)\b`),
@@ -106,7 +107,6 @@ var cures = []struct {
 	},
 	{regexp.MustCompile(`/v1/(completions|complete)$`), "the trace holds messages, so send the prompt as a user message"},
 	{regexp.MustCompile(`/(files|uploads)\b`), "nothing is stored for a client, so put the file's content in the request"},
-	{regexp.MustCompile(`(?i)embed|moderation|/(audio|images|videos|realtime|vector_stores)\b`), "that is no turn of the policy, so give it a client of its own with the provider's URL"},
 }
 
 func noRoute(client Dialect, method, path string) *Error {

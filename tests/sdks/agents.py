@@ -4,6 +4,8 @@ import json
 
 import anthropic
 import openai
+from google import genai
+from google.genai import types
 
 SYSTEM = "Be brief."
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
@@ -104,3 +106,37 @@ class Responses(Agent):
 
     def report(self, results):
         self.history += [{"type": "function_call_output", "call_id": id, "output": text} for id, text in results]
+
+
+class Gemini(Agent):
+    cut = "MAX_TOKENS"
+
+    def connect(self, env):
+        def count(_):
+            self.requests += 1
+
+        self.history = [types.UserContent("Fix it.")]
+        http = types.HttpOptions(
+            base_url=env["GOOGLE_GEMINI_BASE_URL"],
+            client_args={"event_hooks": {"request": [count]}},
+            retry_options=types.HttpRetryOptions(attempts=3),
+        )
+        return genai.Client(api_key=env["GEMINI_API_KEY"], http_options=http)
+
+    def step(self):
+        tool = types.Tool(function_declarations=[types.FunctionDeclaration(name="bash", parameters=SCHEMA)])
+        config = types.GenerateContentConfig(system_instruction=SYSTEM, tools=[tool])
+        request = {"model": "asked-for", "contents": self.history, "config": config}
+        if self.stream:
+            [reply] = self.client.models.generate_content_stream(**request)
+        else:
+            reply = self.client.models.generate_content(**request)
+        usage, [candidate] = reply.usage_metadata, reply.candidates
+        assert (reply.model_version, usage.prompt_token_count, usage.candidates_token_count) == ("asked-for", 11, 5)
+        self.history.append(candidate.content)
+        text = "".join(part.text or "" for part in candidate.content.parts)
+        return text, [(c.id, c.args["command"]) for c in reply.function_calls or []], candidate.finish_reason
+
+    def report(self, results):
+        answers = [types.FunctionResponse(id=id, name="bash", response={"output": text}) for id, text in results]
+        self.history.append(types.UserContent([types.Part(function_response=answer) for answer in answers]))

@@ -1,4 +1,4 @@
-"""A scripted upstream for all three APIs, which holds each request to the SDKs' own types."""
+"""A scripted upstream for all four APIs, which holds each request to the SDKs' own types."""
 
 import json
 import time
@@ -7,13 +7,25 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from anthropic.types import message_create_params
+from google.genai import types
 from openai.types.chat import completion_create_params
 from openai.types.responses import response_create_params
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-SIGNATURE = "opaque-c2lnbmVk"
+SIGNATURE = "opaquec2lnbmVkAA"  # Google's SDK decodes it as base64
+GENERATE = "/v1beta/models/policy:generateContent"
+
+
+class GenerateParams(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    contents: list[types.Content]
+    system: types.Content | None = Field(None, alias="systemInstruction")
+    tools: list[types.Tool] = []
+    config: types.GenerationConfig | None = Field(None, alias="generationConfig")
+
 
 PARAMS = {
+    GENERATE: GenerateParams,
     "/v1/chat/completions": completion_create_params.CompletionCreateParamsNonStreaming,
     "/v1/messages": message_create_params.MessageCreateParamsNonStreaming,
     "/v1/responses": response_create_params.ResponseCreateParamsNonStreaming,
@@ -72,13 +84,23 @@ def responses(text="", thought="", calls=(), cut=False):
     return {"output": items, "status": status, "usage": {"input_tokens": 11, "output_tokens": 5}}
 
 
-WRITERS = {"/v1/chat/completions": chat, "/v1/messages": messages, "/v1/responses": responses}
+def gemini(text="", thought="", calls=(), cut=False):
+    parts = [{"text": thought, "thought": True}] if thought else []
+    parts += [{"text": text}] if text else []
+    parts += [{"functionCall": {"id": id, "name": name, "args": json.loads(args)}} for id, name, args in calls]
+    if thought:
+        parts[-1]["thoughtSignature"] = SIGNATURE
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "MAX_TOKENS" if cut else "STOP"}
+    return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 11, "candidatesTokenCount": 5}}
+
+
+WRITERS = {"/v1/chat/completions": chat, "/v1/messages": messages, "/v1/responses": responses, GENERATE: gemini}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path == "/v1/messages/count_tokens":
+        if self.path in ("/v1/messages/count_tokens", "/v1/responses/input_tokens"):
             return self.answer(200, {"input_tokens": 42})
         if self.path not in WRITERS:
             return self.answer(404, {})
@@ -86,7 +108,7 @@ class Handler(BaseHTTPRequestHandler):
             force(adapter(self.path).validate_python(request))
         except ValidationError as error:
             return self.answer(400, {"error": {"message": f"not a valid request: {error}"}})
-        self.server.requests.append(request)
+        self.server.requests.append(request | {"model": "policy"} if self.path == GENERATE else request)
         turn = dict(self.server.turns.pop(0))
         time.sleep(turn.pop("delay", 0))
         if "error" in turn:
