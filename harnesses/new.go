@@ -17,7 +17,8 @@ type Options struct {
 	Args []string
 	// Env holds NAME=VALUE pairs for the agent and its tools.
 	Env []string
-	// MCPServers is offered to claude or codex, by name.
+	// MCPServers is offered to claude or codex, by name. ${NAME} and ${NAME:-DEFAULT}
+	// in a server's fields are filled in from Env.
 	MCPServers map[string]MCPServer
 	// ContextWindow tells the agent how many tokens the model holds, so that
 	// it compacts in time. Zero leaves the agent's own guess.
@@ -32,6 +33,8 @@ type MCPServer struct {
 	Command string            `json:"command,omitempty"`
 	Args    []string          `json:"args,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
+	// Cwd is where Command runs, in the sandbox. A relative path starts at the workspace.
+	Cwd     string            `json:"cwd,omitempty"`
 	URL     string            `json:"url,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
 }

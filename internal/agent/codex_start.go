@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -178,19 +177,32 @@ func codexHooks(self, file string) object {
 	trusted := object{}
 	hooks := object{"state": trusted}
 	for event, name := range map[string]string{"PreToolUse": "pre_tool_use", "PostToolUse": "post_tool_use"} {
-		handlers := []object{{"type": "command", "command": command, "timeout": int(hold.Seconds()), "async": false}}
-		if event == "PreToolUse" {
-			// After a call it would only swap the result, which is judged anyway, for an error.
-			handlers[0]["onFailure"] = "block"
+		var groups []object
+		// add installs a handler, which Codex trusts if it hashes the same as hashed.
+		add := func(handler, hashed object) {
+			trusted[fmt.Sprintf("%s:%s:%d:0", file, name, len(groups))] = object{"trusted_hash": codexHash(name, hashed)}
+			groups = append(groups, object{"hooks": []object{handler}})
 		}
-		hooks[event] = []object{{"hooks": handlers}}
-		var canonical bytes.Buffer
-		enc := json.NewEncoder(&canonical)
-		enc.SetEscapeHTML(false)
-		_ = enc.Encode(object{"event_name": name, "hooks": handlers}) // Plain values always encode.
-		trusted[file+":"+name+":0:0"] = object{"trusted_hash": fmt.Sprintf("sha256:%x", sha256.Sum256(bytes.TrimSpace(canonical.Bytes())))}
+		plain := object{"type": "command", "command": command, "timeout": int(hold.Seconds()), "async": false}
+		if event == "PostToolUse" { // onFailure would only swap the result, which is judged anyway, for an error
+			add(plain, plain)
+		} else {
+			add(withKey(plain, "onFailure", "block"), withKey(plain, "onFailure", "block"))
+			// A Codex that does not know onFailure leaves it out of the hash. So each version trusts one of
+			// the two, and skips the other. In this one the shell turns a failure into a denial.
+			older := withKey(plain, "command", command+` || { echo 'The call could not be checked.' >&2; exit 2; }`)
+			add(withKey(older, "onFailure", "block"), older)
+		}
+		hooks[event] = groups
 	}
 	return hooks
+}
+
+func withKey(o object, key string, value any) object { return merged(o, object{key: value}) }
+
+func codexHash(event string, handler object) string {
+	canonical, _ := encode(object{"event_name": event, "hooks": []object{handler}}) // Plain values always encode.
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(canonical)))
 }
 
 // catalog describes a model that Codex does not know, which it would otherwise

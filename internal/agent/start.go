@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -27,6 +26,7 @@ type MCPServer struct {
 	Command string            `json:"command,omitempty"`
 	Args    []string          `json:"args,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
+	Cwd     string            `json:"cwd,omitempty"`
 	URL     string            `json:"url,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
 }
@@ -43,14 +43,6 @@ type Rollout struct {
 	Turns           []trace.Content
 	MCPServers      map[string]MCPServer
 	Skills          string
-}
-
-// servers returns the task's MCP servers and the user's. Of two with one name, the user's is meant.
-func (r Rollout) servers(opts Options) map[string]MCPServer {
-	all := map[string]MCPServer{}
-	maps.Copy(all, r.MCPServers)
-	maps.Copy(all, opts.MCPServers)
-	return all
 }
 
 // Process is harnesses.Process.
@@ -140,17 +132,5 @@ func (o Options) check() error {
 			return fmt.Errorf("variable %d of the harness's environment is not NAME=VALUE", i+1)
 		}
 	}
-	for name, server := range o.MCPServers {
-		if (server.Command == "") == (server.URL == "") {
-			return fmt.Errorf(`MCP server %q needs either "command" or "url"`, name)
-		}
-		types := []string{"", "stdio"}
-		if server.URL != "" {
-			types = []string{"", "http", "streamable-http", "sse"}
-		}
-		if !slices.Contains(types, server.Type) {
-			return fmt.Errorf("MCP server %q has the type %q; use stdio with a command, or http or sse with a url", name, server.Type)
-		}
-	}
-	return nil
+	return o.checkServers()
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/interpose/interpose/harnesses"
-	"github.com/interpose/interpose/internal/textfile"
 )
 
 // harnessFlags chooses the agent.
@@ -64,25 +62,4 @@ func (f *harnessFlags) options() (_ harnesses.Options, err error) {
 		opts.MCPServers, err = readMCPConfig(f.mcpConfig)
 	}
 	return opts, err
-}
-
-func readMCPConfig(path string) (map[string]harnesses.MCPServer, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, fmt.Errorf("--mcp-config: %w", err)
-	}
-	const shape = `it should look like {"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}`
-	var file struct {
-		Servers map[string]harnesses.MCPServer `json:"mcpServers"`
-	}
-	if err := json.Unmarshal(text, &file); err != nil {
-		return nil, fmt.Errorf("%s: %w; %s", path, err, shape)
-	}
-	if file.Servers == nil && json.Unmarshal(text, &file.Servers) != nil { // a plugin's file has the servers at its top
-		file.Servers = nil
-	}
-	if len(file.Servers) == 0 {
-		return nil, fmt.Errorf("%s: names no server; %s", path, shape)
-	}
-	return file.Servers, nil
 }

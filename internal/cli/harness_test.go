@@ -26,11 +26,14 @@ func TestMCPConfig(t *testing.T) {
 		``:                            "should look like",
 		`{"a": {"command": "serve"}}`: "",
 		`{"mcpServers": {}}`:          "names no server",
-		`{"theme": "dark"}`:           "names no server",
+		`{"servers": {"a": {"command": "serve"}}}`: "",
+		`{"a": {"command": "serve"}, "b": {"command": "x", "disabled": true}, "c": {"url": "x", "enabled": false}}`: "",
+		`{"a": {"command": "serve", "excludeTools": ["drop"]}}`:                                                     "blocked_tools",
+		`{"theme": "dark"}`: "names no server",
 	} {
 		os.WriteFile(path, []byte(text), 0o600)
 		servers, err := readMCPConfig(path)
-		if fault == "" && servers["a"].Command != "serve" || fault != "" && (err == nil || !strings.Contains(err.Error(), fault)) {
+		if fault == "" && (servers["a"].Command != "serve" || len(servers) != 1) || fault != "" && (err == nil || !strings.Contains(err.Error(), fault)) {
 			t.Errorf("%q: got %v, %v", text, servers, err)
 		}
 	}

@@ -265,8 +265,8 @@ func (p *play) mcpServers() map[string]harnesses.MCPServer {
 	}))
 	p.Cleanup(server.Close)
 	return map[string]harnesses.MCPServer{
-		"near": {Command: "python3", Args: []string{script}, Env: map[string]string{"MARKS": p.marks}},
-		"far":  {URL: server.URL, Headers: map[string]string{"X-Token": "token"}},
+		"near": {Command: "python3", Args: []string{script}, Cwd: p.marks, Env: map[string]string{"MARKS": "${HERE:-.}"}},
+		"far":  {URL: server.URL, Headers: map[string]string{"X-Token": "${TOKEN:-token}"}},
 		"old":  {Type: "sse", URL: server.URL + "/sse", Headers: map[string]string{"X-Token": "token"}},
 	}
 }

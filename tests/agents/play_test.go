@@ -68,6 +68,8 @@ type play struct {
 	editProcess func(*harnesses.Process)
 	// nameless keeps the name of the harness from the server.
 	nameless bool
+	// untested lets the agent have another version than the one that interpose names.
+	untested bool
 	model    scripted.Model
 	stop     context.CancelFunc
 
@@ -172,7 +174,7 @@ func (p *play) harness() harnesses.Harness {
 	}
 	h, err := harnesses.New(p.Context(), cmp.Or(real.file, p.agent), p.options)
 	p.must(err)
-	if warning := h.Info().Warning; warning != "" {
+	if warning := h.Info().Warning; warning != "" && !p.untested {
 		p.Fatal(warning)
 	}
 	if plain {
