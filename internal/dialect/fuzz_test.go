@@ -52,7 +52,9 @@ func FuzzResponsesRequest(f *testing.F) {
 	fuzzRequest(f, dt.Responses, `{"input":"hi","reasoning":{"effort":"low"},"text":{"format":{"type":"json_schema"}}}`,
 		`{"input":[{"type":"additional_tools","tools":[{"type":"namespace","name":"n","tools":[{"type":"custom","name":"c","format":{"definition":"g"}}]}]},
 		{"type":"custom_tool_call","call_id":"1","namespace":"n","name":"c","input":"i"},{"type":"tool_search_call","call_id":"2","arguments":{}},
-		{"type":"novel","id":"x"},{"type":"tool_search_output","call_id":"2","tools":[]},{"type":"agent_message","content":[]}]}`)
+		{"type":"novel","id":"x"},{"type":"tool_search_output","call_id":"2","tools":[]},{"type":"agent_message","content":[]}]}`,
+		`{"tools":[{"type":"shell"},{"type":"apply_patch"}],"input":[{"type":"shell_call","call_id":"1","action":{"commands":["ls"],"timeout_ms":null}},
+		{"type":"shell_call_output","call_id":"1","output":[{"stdout":"a","outcome":{"type":"timeout"}}]},{"type":"local_shell_call_output","id":"2"}]}`)
 }
 
 func FuzzGeminiRequest(f *testing.F) {
