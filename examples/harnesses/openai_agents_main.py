@@ -14,6 +14,7 @@ def run(script: str) -> str:
     return done.stdout + done.stderr
 
 
-agent = Agent("coder", instructions=os.environ["INTERPOSE_SYSTEM"] or None, model=os.environ["INTERPOSE_MODEL"], tools=[run])
+system = os.environ["INTERPOSE_SYSTEM"] or None
+agent = Agent("coder", instructions=system, model=os.environ["INTERPOSE_MODEL"], tools=[run])
 history = SQLiteSession("task", os.environ["INTERPOSE_HOME"] + "/history.db")
 Runner.run_sync(agent, sys.stdin.read(), session=history, max_turns=1000)

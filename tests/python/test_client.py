@@ -372,7 +372,7 @@ def test_a_profile_file_describes_an_agent(settings, tmp_path):
         with server.rollout(harness=profile) as named, server.rollout() as plain:
             ask(named, "go"), ask(plain, "go")
         assert (len(named.trace().tool_calls), len(plain.trace().tool_calls)) == (1, 0)
-        with pytest.raises(ServerError, match="none.toml"):
+        with pytest.raises(ServerError, match=r"none\.toml"):
             server.rollout(harness="none.toml")
     with Server.start(**settings, harness=profile) as server:
         with server.rollout() as rollout:

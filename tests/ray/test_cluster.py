@@ -209,3 +209,11 @@ def test_a_person_answers_for_calls_on_every_node(machines, tmp_path):
         assert {e.id: e.reward for e in running.result()} == {yes.rollout_id: 1, no.rollout_id: 0}
         with pytest.raises(ServerError, match="no question"):
             cluster.answer(no.id, allow=True)
+
+
+def test_a_profile_file_reaches_the_nodes(settings, tmp_path):
+    profile = tmp_path / "agent.toml"
+    profile.write_text("command = 'exit 7'")
+    with Cluster(**settings) as cluster:
+        (episode,) = cluster.run(["go"], harness=profile)
+    assert f"{profile}: exit code 7" in episode.reason

@@ -16,12 +16,14 @@ function forkCommand(rollout, turn) {
 /** Adds to each item of a path all else that is drawn with it, so that equal items draw alike. */
 export function detailed(rollout, leaf) {
   const byNode = Map.groupBy(rollout.interventions, (i) => rollout.replacementOf.get(i.node)?.id ?? i.node);
+  // A call that was read out of a turn's text has its arguments in the ledger.
+  const inText = Map.groupBy(rollout.trace.tool_calls.filter((entry) => entry.arguments), (entry) => entry.node);
   const items = rollout.items(leaf);
   const onPath = new Set(items.flatMap(({ node, results }) => [node, ...results.values()]));
   return items.map(({ node, results }) => {
     const own = [node, ...results.values()];
     const interventions = own.flatMap((n) => byNode.get(n.id) ?? []);
-    const calls = (node.message.tool_calls ?? []).map((call) => {
+    const calls = [...(node.message.tool_calls ?? []), ...(inText.get(node.id) ?? []).map(nestedCall)].map((call) => {
       const entry = rollout.ledger.get(call.id);
       const result = results.get(call.id) ?? entry?.result;
       return { call, entry, result, intervention: interventions.find((i) => i.call?.id === call.id && i.result === result) };

@@ -52,6 +52,9 @@ const NO_RESULT = {
   executed: "It ran, and the model was not sent a result",
 };
 
+/** Where the result is, for a call that was read out of a turn's text. */
+const toldInText = (entry) => entry?.arguments && entry.node != null && ["executed", "answered"].includes(entry.outcome) ? "In the next message" : null;
+
 /** A call beside its result. `entry` is its line in the ledger, if it has one. */
 export function callRow(call, entry, result) {
   return h(".call", { "data-outcome": entry?.outcome },
@@ -59,7 +62,7 @@ export function callRow(call, entry, result) {
     h(".pane.result",
       h(".pane-title", "Result", errorFlag(result?.message),
         result?.origin === "interceptor" && pill("interceptor", "by an interceptor"), h("span.aside", entry && took(entry))),
-      result ? content(result.message) : absent(NO_RESULT[entry?.outcome] ?? "No result")));
+      result ? content(result.message) : absent(toldInText(entry) ?? NO_RESULT[entry?.outcome] ?? "No result")));
 }
 
 function receiptLine(receipt) {
@@ -83,7 +86,7 @@ function onCall({ call, entry, result }, saw) {
         result?.original && h(".returned", content(result.original)),
         entry.outcome !== "executed" && absent(NO_RESULT[entry.outcome]),
       ]],
-      [[saw, errorFlag(result?.message)], result ? content(result.message) : absent("No result")],
+      [[saw, errorFlag(result?.message)], result ? content(result.message) : absent(toldInText(entry) ?? "No result")],
     ],
     diffs: [
       entry.executed_arguments && ["Sampled → ran", argumentText(raw), argumentText(ran)],
