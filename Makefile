@@ -9,7 +9,7 @@ export INTERPOSE_TOOLS ?= $(HOME)/.cache/interpose-tools
 .PHONY: build demo test test-all test-heavy tools lint bench clean
 
 build:
-	go build -o bin/interpose ./cmd/interpose
+	cmd/interpose/build bin/interpose
 
 demo: build
 	@examples/demo/run

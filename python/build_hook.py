@@ -17,11 +17,11 @@ class GoBinary(BuildHookInterface):
         binary = os.path.join(self.scratch.name, "interpose")
         # Without a C compiler Go would turn cgo off in silence, and build a program that cannot open its store.
         env = {**os.environ, "CGO_ENABLED": "1"}
-        command = ["go", "build", "-ldflags=-s -w", "-o", binary, "./cmd/interpose"]
+        command = ["sh", "cmd/interpose/build", binary, "-s -w"]
         subprocess.run(command, cwd=self.root, env=env, check=True)
         build_data["shared_scripts"][binary] = "interpose"
         build_data["pure_python"] = False
-        # The program is tied to this platform and its C library, but to no version of Python.
+        # The program is tied to this platform, but to no version of Python.
         build_data["tag"] = f"py3-none-{next(platform_tags())}"
 
     def finalize(self, version, build_data, artifact_path):

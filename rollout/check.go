@@ -29,13 +29,22 @@ func (s *site) taskScorers() []step {
 }
 
 func (s *site) harborTests(ctx context.Context) ([]trace.Score, error) {
-	return s.trial.Score(ctx, s.cfg.Weights)
+	scores, err := s.trial.Score(ctx, s.cfg.Weights)
+	return scores, s.harmToTests(err)
 }
 
-// check gives 1 if the task's check succeeds and 0 if it fails. It has a sandbox of its own, so
-// that nothing the policy left in its home or in /tmp has a say, unless the task keeps its processes.
 func (s *site) check(ctx context.Context) ([]trace.Score, error) {
-	env, err := s.giveCheckFiles()
+	scores, err := s.runCheck(ctx)
+	if isFullDisk(err) && s.metDiskLimit() { // a policy must not get out of a 0 by leaving the check no room
+		return []trace.Score{{Name: checkScore, Weight: 1, Note: "the agent had filled the disk: " + err.Error()}}, nil
+	}
+	return scores, s.harmToTests(err)
+}
+
+// runCheck gives 1 if the task's check succeeds and 0 if it fails. It has a sandbox of its own, so
+// that nothing the policy left in its home or in /tmp has a say, unless the task keeps its processes.
+func (s *site) runCheck(ctx context.Context) ([]trace.Score, error) {
+	env, err := s.giveCheckFiles(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -33,7 +34,7 @@ func (s *site) checkFiles() sandbox.Volume {
 
 // giveCheckFiles writes the final answer and the task for a check, once the agent
 // is dead. It returns the check's variables.
-func (s *site) giveCheckFiles() (env []string, err error) {
+func (s *site) giveCheckFiles(ctx context.Context) (env []string, err error) {
 	final := s.printed
 	if s.sealed != "" {
 		recorded, err := s.cfg.Store.Trace(s.sealed)
@@ -50,10 +51,11 @@ func (s *site) giveCheckFiles() (env []string, err error) {
 		err = errors.Join(err, workspace.Write(dir, taskFile, s.task.JSON, 0o444))
 	}
 	err = errors.Join(err, os.Chmod(dir, 0o755)) // for a check that runs as another user
+	err = cmp.Or(err, s.lease.Push(ctx, dir))
 
 	inside := checkFilesDir
 	if s.boxes.Kind == sandbox.None {
-		inside = dir
+		inside = s.lease.Path(dir)
 	}
 	return []string{answerVariable + "=" + path.Join(inside, "answer.txt"), taskVariable + "=" + path.Join(inside, taskFile)}, err
 }

@@ -44,6 +44,11 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 	if err != nil {
 		return failure(ctx, ending.StoreFailed, err)
 	}
+	if s.lease != nil && s.cfg.Server.Intercepts() {
+		if err := s.send(ctx); err != nil { // what on_start has written
+			return failure(ctx, ending.SandboxFailed, err)
+		}
+	}
 	if harness.Info().NoProcess {
 		return s.chat(ctx, session, cmp.Or(opened.Model, "policy"))
 	}
@@ -52,6 +57,9 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 		if r.Method == http.MethodPost {
 			p.called.Store(true)
 		}
+		if err := s.fetchForInterceptors(ctx); err != nil {
+			session.End(failure(ctx, ending.SandboxFailed, err))
+		}
 		session.ServeHTTP(w, r)
 	}))
 	stop := context.AfterFunc(ctx, func() { session.End(interrupted) })
@@ -59,10 +67,12 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 
 	end := p.playSteps(ctx)
 	status := cmp.Or(session.Ending(), &end).Status
-	if s.task.KeepProcesses && status != trace.Terminated && status != trace.Interrupted { // the seal may yet find that a failure is to be scored
-		return end
+	// With KeepProcesses, the seal may yet find that a failure is to be scored.
+	if !s.task.KeepProcesses || status == trace.Terminated || status == trace.Interrupted {
+		err = s.kill()
 	}
-	if err := s.kill(); err != nil && end.Status != trace.Failed {
+	err = cmp.Or(err, s.fetchForInterceptors(ctx))
+	if err != nil && end.Status != trace.Failed {
 		return failure(ctx, ending.SandboxFailed, err)
 	}
 	return end
@@ -182,6 +192,9 @@ func (p *player) runAgent(ctx context.Context) *ending.Report {
 		}
 		if err != nil {
 			return ending.SandboxFailed.For(err, err.Error())
+		}
+		if result.Limit != "" && p.called.Load() {
+			return ending.OwnLimit.Because(fmt.Sprintf("the sandbox met its limit on %s, and %s ended with %s", result.Limit, p.harness.Info().Name, result))
 		}
 		if result.Code != 0 {
 			return died(fmt.Errorf("%s: %s", p.harness.Info().Name, result))

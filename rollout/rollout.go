@@ -41,6 +41,7 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	} else {
 		end = site.play(ctx, harness, session)
 	}
+	end = site.unlessHarmed(end, session)
 
 	// If the session ended first, its ending stands.
 	summary, err := session.Seal(record, end)

@@ -78,8 +78,8 @@ type Config struct {
 
 // Sandbox says how a rollout's commands are confined. See docs/sandboxes.md.
 type Sandbox struct {
-	// Kind is "none", "bwrap", "container", or "auto", which is also the default:
-	// bwrap where it works, and otherwise none, with a warning.
+	// Kind is "none", "bwrap", "container", "apptainer", "remote", or "auto", which is also
+	// the default: bwrap where it works, and otherwise none, with a warning.
 	Kind string
 	// Mounts are files and folders of the host to show read-only, at the same paths.
 	Mounts []string
@@ -89,11 +89,23 @@ type Sandbox struct {
 	Hidden []string
 	// AllowHosts can be reached through an HTTP proxy: HOST, HOST:PORT, *.DOMAIN or *.
 	AllowHosts []string
-	// Engine is the docker or podman command; if empty, the first that works.
+	// Engine is the docker, podman or apptainer command; if empty, the first that works.
 	// EngineArgs is added to its "run", and Image is for tasks that name none.
 	Engine     string
 	EngineArgs []string
 	Image      string
+
+	// Command is for the kind "remote": shell text, such as "ssh HOST", that runs the program named after
+	// it on the other machine. RemoteKind is the Kind there, and Mounts and Engine are that machine's.
+	// A rollout fails if its stream is silent for RemoteTimeout, or if that is zero for 30 seconds.
+	Command       string
+	RemoteKind    string
+	RemoteTimeout time.Duration
+
+	// These limit each sandbox whose task sets no limit: in bytes, and in processes
+	// and threads. Zero stands for the default, and -1 for no limit.
+	DiskLimit, MemoryLimit int64
+	PidsLimit              int
 }
 
 // Job asks for one rollout.
@@ -118,11 +130,12 @@ type Result struct {
 
 // Runner runs rollouts. It is safe for concurrent use, and holds nothing between calls.
 type Runner struct {
-	cfg    Config
-	binary *program.Program
-	boxes  *sandbox.Provider
-	slots  chan struct{}
-	warned sync.Map
+	cfg      Config
+	binary   *program.Program
+	boxes    *sandbox.Provider
+	template *workspace.Template
+	slots    chan struct{}
+	warned   sync.Map
 }
 
 // NewRunner checks cfg and that its sandbox works on this machine. It also
@@ -158,15 +171,22 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 	cfg.ScoreTimeout = cmp.Or(cfg.ScoreTimeout, DefaultScoreTimeout)
 	cfg.Sandbox.Hidden = slices.Concat(cfg.Sandbox.Hidden, workspace.StoreFiles(cfg.Store.Path()), []string{cfg.Keep})
 
-	boxes, err := sandbox.New(ctx, sandbox.Config(cfg.Sandbox))
+	boxes, err := sandbox.New(ctx, sandbox.Config(cfg.Sandbox), binary)
 	if err != nil {
 		return nil, err
 	}
-	if boxes.Fallback != nil {
+	switch {
+	case boxes.Fallback != nil && boxes.IsRemote():
+		cfg.Logger.Warn().Msgf("commands run unconfined on the other machine, with all of that account's rights, because there %v", boxes.Fallback)
+	case boxes.Fallback != nil:
 		cfg.Logger.Warn().Msgf("commands run unconfined, with all your rights, because %v", boxes.Fallback)
 	}
 	workspace.Sweep()
-	return &Runner{cfg: cfg, binary: binary, boxes: boxes, slots: make(chan struct{}, cfg.Concurrency)}, nil
+	r := &Runner{cfg: cfg, binary: binary, boxes: boxes, slots: make(chan struct{}, cfg.Concurrency)}
+	r.template = &workspace.Template{Dir: cfg.Workspace, Changed: func() {
+		r.warnOnce(cfg.Workspace + " has changed under running rollouts, which may see that; later ones start from a copy")
+	}}
+	return r, nil
 }
 
 // Run waits for a free slot, runs the job, and returns the rollout sealed and

@@ -72,11 +72,14 @@ func (r *Runner) Rescore(ctx context.Context, id string, check bool) (trace.Summ
 	}
 	kept := filepath.Join(r.cfg.Keep, id)
 	if _, err := os.Stat(kept); err == nil && r.cfg.Keep != "" && filepath.IsLocal(id) {
-		if err := s.makeFolders(); err != nil {
+		if err := s.makeFolders(ctx); err != nil {
 			return summary, err
 		}
-		if err := workspace.Copy(kept, s.workspace, nil); err != nil {
+		if err := workspace.Restore(kept, s.workspace); err != nil {
 			return summary, fmt.Errorf("copy %s: %w", kept, err)
+		}
+		if err := s.send(ctx); err != nil {
+			return summary, err
 		}
 	}
 	var steps []step
@@ -116,6 +119,7 @@ func (s *site) score(ctx context.Context, summary trace.Summary, steps []step) (
 			scores = append(scores, score)
 		}
 	}
+	scores = append(scores, s.sandboxScores()...)
 	if len(scores) == 0 || ctx.Err() != nil {
 		return summary, nil //nolint:nilerr // the rollout is sealed, and has no reward
 	}
@@ -207,6 +211,9 @@ func (s *site) scorerSteps(id string) []step {
 				alias = s.box.Inside().Workspace
 			}
 			s.closeBox()
+			if err := s.fetch(context.Background()); err != nil {
+				return nil, s.harmToTests(err)
+			}
 			s.keep(workspace.Clone) // as the check saw it, for the next one
 			if err := workspace.Defuse(s.workspace, alias); err != nil {
 				return nil, err

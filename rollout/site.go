@@ -30,31 +30,43 @@ type site struct {
 	// Paths differ between rollouts by the ID alone, which a replay relies on.
 	scratch   *workspace.Scratch
 	workspace string
+	onHost    hostCopy
+	lease     *sandbox.Lease
 	box       sandbox.Box
 	// trial is set for a Harbor task, and then owns box.
 	trial  *harbor.Trial
 	toKeep bool
+	// harm is what befell the agent's sandbox through no doing of the policy's, or nil.
+	harm error
 	// printed is what the task's solution printed, if that took the agent's place.
 	printed string
-	// releaseBinary is nil until the site has a path of the interpose program.
-	releaseBinary func()
+	// releases give back what the site shares with others.
+	releases []func()
 }
 
 // prepare makes the workspace and the agent's sandbox, and runs the task's setup.
 func (s *site) prepare(ctx context.Context, harness harnesses.Harness) error {
-	if err := s.makeFolders(); err != nil {
+	s.tellOfNoLimits(s.task)
+	if err := s.makeFolders(ctx); err != nil {
 		return err
 	}
 	binary, release, err := s.binary.Hold()
 	if err != nil {
 		return err
 	}
-	s.releaseBinary = release
+	s.releases = append(s.releases, release)
 	spec := s.spec()
 	spec.Program, spec.AgentMounts, spec.Seed = binary, harness.Info().Mounts, s.task.Workdir != ""
 	if s.task.KeepProcesses && s.task.Check != "" {
 		spec.Secludes, spec.SecludedFolders = true, []string{checkFilesDir}
 		spec.Volumes = []sandbox.Volume{s.checkFiles()}
+	}
+	// An image or a Harbor task puts files in the workspace as the box opens, and the user's go over those.
+	fillsItself := s.task.Harbor != nil || s.boxes.HasImages() && spec.Seed
+	if !fillsItself {
+		if err := s.fillEmpty(ctx, spec.Hidden); err != nil {
+			return err
+		}
 	}
 	if s.task.Harbor != nil {
 		err = s.startTrial(ctx, spec, harness == standin.Solution)
@@ -64,16 +76,20 @@ func (s *site) prepare(ctx context.Context, harness harnesses.Harness) error {
 	if err != nil {
 		return s.hint(err)
 	}
-	if err := s.fillWorkspace(spec.Hidden); err != nil {
-		return err
+	if fillsItself {
+		if err := s.fillOver(ctx, spec.Hidden); err != nil {
+			return err
+		}
 	}
 	if err := s.setUp(ctx); err != nil {
 		return s.hint(fmt.Errorf("setup: %w", err))
 	}
 	if s.trial != nil {
-		return s.trial.PrepareStep(ctx)
+		if err := s.trial.PrepareStep(ctx); err != nil {
+			return err
+		}
 	}
-	return nil
+	return s.fetchForInterceptors(ctx)
 }
 
 // startTrial brings up a Harbor task's containers. spec is that of any other task's sandbox.
@@ -84,7 +100,7 @@ func (s *site) startTrial(ctx context.Context, spec sandbox.Spec, solving bool) 
 	}
 	spec.Dir = s.path("agent")
 	s.trial = &harbor.Trial{
-		Plan: plan, Boxes: s.boxes, Agent: spec, Solving: solving, SpareProcesses: s.task.Check != "",
+		Plan: plan, Boxes: s.lease, Agent: spec, Solving: solving, SpareProcesses: s.task.Check != "",
 		SetupTimeout: s.cfg.SetupTimeout, TestTimeout: s.cfg.ScoreTimeout,
 	}
 	if err := s.trial.Start(ctx); err != nil {
@@ -94,13 +110,45 @@ func (s *site) startTrial(ctx context.Context, spec sandbox.Spec, solving bool) 
 	return nil
 }
 
-func (s *site) fillWorkspace(hidden []string) error {
+// fillEmpty gives a workspace that no box has yet the user's folder and the task's files.
+func (s *site) fillEmpty(ctx context.Context, hidden []string) error {
 	if s.cfg.Workspace != "" {
-		hidden = slices.Concat(s.cfg.Sandbox.Hidden, hidden, workspace.Scratches())
-		if err := workspace.Copy(s.cfg.Workspace, s.workspace, hidden); err != nil {
+		release, err := s.template.Fill(s.scratch, s.leftOut(hidden))
+		s.releases = append(s.releases, release)
+		if err != nil {
 			return fmt.Errorf("copy %s: %w", s.cfg.Workspace, err)
 		}
 	}
+	if err := s.writeFiles(); err != nil {
+		return err
+	}
+	return s.send(ctx)
+}
+
+// fillOver puts the same over what the open box has in its workspace.
+func (s *site) fillOver(ctx context.Context, hidden []string) error {
+	if s.cfg.Workspace == "" && len(s.task.Files) == 0 {
+		return nil
+	}
+	if err := s.fetch(ctx); err != nil {
+		return err
+	}
+	if s.cfg.Workspace != "" {
+		if err := workspace.Copy(s.cfg.Workspace, s.workspace, s.leftOut(hidden)); err != nil {
+			return fmt.Errorf("copy %s: %w", s.cfg.Workspace, err)
+		}
+	}
+	if err := s.writeFiles(); err != nil {
+		return err
+	}
+	return s.send(ctx)
+}
+
+func (s *site) leftOut(hidden []string) []string {
+	return slices.Concat(s.cfg.Sandbox.Hidden, hidden, workspace.Scratches())
+}
+
+func (s *site) writeFiles() error {
 	for name, text := range s.task.Files {
 		perm := os.FileMode(0o644)
 		if strings.HasPrefix(text, "#!") {
@@ -150,12 +198,16 @@ func (s *site) hint(err error) error {
 	return err
 }
 
-func (s *site) makeFolders() (err error) {
+func (s *site) makeFolders(ctx context.Context) (err error) {
 	if s.scratch, err = workspace.NewScratch(s.id); err != nil {
 		return err
 	}
-	s.workspace = s.path("workspace")
-	return os.Mkdir(s.workspace, 0o755)
+	s.workspace = s.scratch.Workspace()
+	if err := os.Mkdir(s.workspace, 0o755); err != nil {
+		return err
+	}
+	s.lease, err = s.boxes.Lease(ctx, s.scratch.Dir)
+	return err
 }
 
 func (s *site) path(name string) string { return filepath.Join(s.scratch.Dir, name) }
@@ -173,7 +225,7 @@ func (s *site) spec() sandbox.Spec {
 func (s *site) openBox(ctx context.Context, name string, spec sandbox.Spec) (err error) {
 	s.closeBox()
 	spec.Dir = s.path(name)
-	s.box, err = s.boxes.Open(ctx, spec)
+	s.box, err = s.lease.Open(ctx, spec)
 	return err
 }
 
@@ -193,7 +245,7 @@ func (s *site) keep(put func(from, to string) error) {
 	}
 	s.toKeep = false
 	s.closeBox()
-	err := os.MkdirAll(s.cfg.Keep, 0o700)
+	err := cmp.Or(s.fetch(context.Background()), os.MkdirAll(s.cfg.Keep, 0o700))
 	if err == nil {
 		err = put(s.workspace, filepath.Join(s.cfg.Keep, s.id))
 	}
@@ -205,8 +257,11 @@ func (s *site) keep(put func(from, to string) error) {
 // clear leaves nothing of the site, however far it got.
 func (s *site) clear() {
 	s.closeBox()
-	if s.releaseBinary != nil {
-		s.releaseBinary()
+	if s.lease != nil {
+		s.lease.Close()
+	}
+	for _, release := range s.releases {
+		defer release()
 	}
 	if s.scratch == nil {
 		return

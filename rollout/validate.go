@@ -117,8 +117,25 @@ func (r *Runner) fitsSandbox(task *tasks.Task) error {
 }
 
 func (r *Runner) warnOfMachine(task *tasks.Task) {
-	if r.boxes.Kind != sandbox.Container && task.Machine != (sandbox.Machine{}) {
-		r.warnOnce("a task names an image or limits, which only --sandbox container honours; it runs on this machine's programs, without limits")
+	if !r.boxes.HasImages() && task.Image+task.Build != "" {
+		r.warnOnce("a task names an image, which only --sandbox container or apptainer honours; it runs on this machine's programs")
+	}
+	if r.boxes.Kind != sandbox.Container && task.CPUs > 0 {
+		r.warnOnce("a task names a number of cpus, which only --sandbox container honours; it may use all")
+	}
+}
+
+// tellOfNoLimits says once that there are none. That is a warning if the user or a task has asked for one.
+func (r *Runner) tellOfNoLimits(task *tasks.Task) {
+	given := r.cfg.Sandbox
+	switch {
+	case r.boxes.HasLimits():
+	case max(given.DiskLimit, given.MemoryLimit, task.DiskBytes, task.MemoryBytes) > 0, max(given.PidsLimit, task.Pids) > 0:
+		r.warnOnce("a limit was set, but " + sandbox.NoLimitsNotice)
+	default:
+		if _, said := r.warned.LoadOrStore(sandbox.NoLimitsNotice, true); !said {
+			r.cfg.Logger.Info().Msg(sandbox.NoLimitsNotice)
+		}
 	}
 }
 

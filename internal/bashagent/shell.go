@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 
 	"github.com/interpose/interpose/internal/proc"
@@ -29,7 +30,7 @@ func (t *tools) shellCommand(command string) *exec.Cmd {
 		cmd = exec.Command(t.shell, "-c", `eval "$(cat)" </dev/null`)
 		cmd.Stdin = strings.NewReader(command)
 	}
-	cmd.Args[0], cmd.Env = "bash", os.Environ()
+	cmd.Args[0], cmd.Env = filepath.Base(t.shell), os.Environ() // BusyBox goes by that name
 	return cmd
 }
 

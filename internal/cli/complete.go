@@ -20,7 +20,7 @@ func offerChoices(cmd *cobra.Command) {
 		"harness":   {"bash", "chat", "claude", "codex", "command"},
 		"log-level": {"debug", "info", "warn", "error"},
 		"model-api": {"chat", "native"},
-		"sandbox":   {sandbox.Auto, sandbox.None, sandbox.Bwrap, sandbox.Container},
+		"sandbox":   {sandbox.Auto, sandbox.None, sandbox.Bwrap, sandbox.Container, sandbox.Apptainer, sandbox.Remote},
 		"sort":      listSortKeys,
 		"status":    texts(allStatuses...),
 	} {

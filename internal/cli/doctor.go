@@ -14,10 +14,12 @@ import (
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/upstream"
+	"github.com/interpose/interpose/rollout"
 )
 
 func doctorCommands() []*cobra.Command {
 	var flags modelFlags
+	var boxes rollout.Sandbox
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the model server, agents, sandboxes and Python, and say how to mend each",
@@ -49,8 +51,7 @@ is asked for a few short samples.`,
 			}
 			report(diagnoseAgent(ctx, "claude"))
 			report(diagnoseAgent(ctx, "codex"))
-			report(diagnoseSandbox(ctx, sandbox.Bwrap, "For --sandbox bwrap, install bubblewrap and allow user namespaces."))
-			report(diagnoseSandbox(ctx, sandbox.Container, "For --sandbox container, install and start Podman or Docker."))
+			diagnoseSandboxes(ctx, boxes, report)
 			report(diagnosePython(ctx))
 			if failed {
 				return exitCode(1)
@@ -59,6 +60,7 @@ is asked for a few short samples.`,
 		},
 	}
 	flags.register(cmd.Flags())
+	registerSandbox(cmd.Flags(), &boxes)
 	return []*cobra.Command{cmd}
 }
 
@@ -73,11 +75,40 @@ func diagnoseAgent(ctx context.Context, name string) upstream.Finding {
 	return upstream.Finding{Subject: name, Verdict: upstream.OK, Text: "found, in a tested version"}
 }
 
-func diagnoseSandbox(ctx context.Context, kind, cure string) upstream.Finding {
-	if err := sandbox.Probe(ctx, kind); err != nil {
-		return upstream.Finding{Subject: kind, Verdict: upstream.Absent, Text: err.Error(), Cure: cure}
+// diagnoseSandboxes tries the sandbox that the flags name, or for auto each kind on this machine.
+func diagnoseSandboxes(ctx context.Context, flags rollout.Sandbox, report func(upstream.Finding)) {
+	cures := map[string]string{
+		sandbox.Bwrap:     "For --sandbox bwrap, install bubblewrap and allow user namespaces.",
+		sandbox.Container: "For --sandbox container, install and start Podman or Docker.",
+		sandbox.Apptainer: "For --sandbox apptainer, install Apptainer and allow user namespaces.",
 	}
-	return upstream.Finding{Subject: kind, Verdict: upstream.OK, Text: "works"}
+	kinds, verdict := []string{flags.Kind}, upstream.Failure
+	if flags.Kind == sandbox.Auto {
+		kinds, verdict = []string{sandbox.Bwrap, sandbox.Container, sandbox.Apptainer}, upstream.Absent
+	}
+	unlimited := flags.Kind == sandbox.None
+	for _, kind := range kinds {
+		flags.Kind = kind
+		boxes, err := sandbox.New(ctx, sandbox.Config(flags), nil)
+		if err != nil {
+			report(upstream.Finding{Subject: kind, Verdict: verdict, Text: err.Error(), Cure: cures[kind]})
+			unlimited = unlimited || kind == sandbox.Bwrap && len(kinds) > 1 // auto is then none
+			continue
+		}
+		finding := upstream.Finding{Subject: kind, Verdict: upstream.OK, Text: "works"}
+		switch {
+		case boxes.IsRemote() && boxes.Kind == sandbox.None:
+			finding.Verdict, finding.Text = upstream.Warning, "works, and nothing confines commands on the other machine"
+		case boxes.IsRemote():
+			finding.Text = "works, with " + boxes.Kind + " on the other machine"
+		case kind == sandbox.Apptainer && flags.Image == "":
+			finding.Text = "found; give --image to try it"
+		}
+		report(finding)
+	}
+	if unlimited {
+		report(upstream.Finding{Subject: "limits", Verdict: upstream.Warning, Text: sandbox.NoLimitsNotice})
+	}
 }
 
 func diagnosePython(ctx context.Context) upstream.Finding {

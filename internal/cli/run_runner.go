@@ -12,7 +12,6 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/run"
-	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/storage"
 )
@@ -82,14 +81,7 @@ func (f *scoringFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.specs, "scorer", nil, "a `SPEC`: a .py file of @reward functions, or NAME=COMMAND, which reads the trace on stdin and prints a number; may be repeated")
 	flags.StringArrayVar(&f.weights, "weight", nil, "`NAME=NUMBER`: the weight of a score in the reward; 0 makes it a metric; may be repeated")
 	flags.DurationVar(&f.timeout, "score-timeout", rollout.DefaultScoreTimeout, "the longest `DURATION` of a check or a scorer")
-	s := &f.sandbox
-	flags.StringVar(&s.Kind, "sandbox", sandbox.Auto, "the `KIND` of isolation: auto, none, bwrap or container")
-	flags.StringArrayVar(&s.Mounts, "mount", nil, "show this `PATH` in the sandbox, read-only; may be repeated")
-	flags.StringArrayVar(&s.Hidden, "hide", nil, "keep this `PATH` out of the sandbox and of copies of --workspace; may be repeated")
-	flags.StringArrayVar(&s.AllowHosts, "allow-host", nil, "let the sandbox reach this `HOST`, HOST:PORT or *.DOMAIN through an HTTP proxy; may be repeated")
-	flags.StringVar(&s.Image, "image", "", "the container `IMAGE` of tasks that name none")
-	flags.StringVar(&s.Engine, "container-engine", "", "the docker or podman `COMMAND` (default: the first that works)")
-	flags.StringArrayVar(&s.EngineArgs, "container-arg", nil, "one more `ARGUMENT` for the engine's run command; may be repeated")
+	registerSandbox(flags, &f.sandbox)
 }
 
 // runner completes cfg from the flags and returns its Runner.

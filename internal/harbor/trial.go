@@ -30,7 +30,7 @@ var logDirs = []string{"/logs", "/logs/agent", tasks.ArtifactsDir, rewardsDir}
 // Trial is one rollout's use of a task. The caller sets the exported fields.
 type Trial struct {
 	Plan  *tasks.HarborPlan
-	Boxes *sandbox.Provider
+	Boxes *sandbox.Lease
 	// Agent is the spec of the agent's box, as far as it does not depend on the task.
 	// The files of all the trial's boxes go below its Dir.
 	Agent sandbox.Spec

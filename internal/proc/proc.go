@@ -56,7 +56,7 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := socketpair()
+	ours, theirs, err := SocketPair()
 	if err != nil {
 		return nil, err
 	}
@@ -169,9 +169,9 @@ func Run(ctx context.Context, cmd *exec.Cmd) (int, error) {
 	}
 }
 
-// socketpair returns two connected sockets that no child inherits by accident.
+// SocketPair returns two connected sockets that no child inherits by accident.
 // Closing the first interrupts a read of it.
-func socketpair() (ours, theirs *os.File, err error) {
+func SocketPair() (ours, theirs *os.File, err error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)

@@ -70,6 +70,15 @@ func Open(name string) (*Program, error) {
 	return &Program{origin: origin, file: file}, err
 }
 
+// Content returns a reader of the program's bytes.
+func (p *Program) Content() (*io.SectionReader, error) {
+	info, err := p.file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	return io.NewSectionReader(p.file, 0, info.Size()), nil
+}
+
 // Hold returns a path that runs the program until release is called.
 func (p *Program) Hold() (path string, release func(), err error) {
 	p.mu.Lock()
@@ -102,11 +111,12 @@ func (p *Program) place() error {
 	if !p.linkTo(path) {
 		err = p.copyTo(path)
 	}
-	if err == nil && unix.Access(path, unix.X_OK) != nil {
-		// The temporary folder is mounted noexec, so only the file itself will do.
-		path = p.origin
+	if errors.Is(err, syscall.ENOSPC) || err == nil && unix.Access(path, unix.X_OK) != nil {
+		// The temporary folder is too small or is mounted noexec, so only the file itself will do.
+		_ = os.Remove(path) // or it would keep the room that it took
+		path, err = p.origin, nil
 		if !p.isAt(path) {
-			err = errors.New("it was replaced, and programs cannot run in the temporary folder: restart interpose, or set TMPDIR")
+			err = errors.New("it was replaced, and the temporary folder cannot hold or run a copy: restart interpose, or set TMPDIR")
 		}
 	}
 	if err != nil {

@@ -118,6 +118,8 @@ type Result struct {
 	Output string
 	// Lingering says that processes were still running in a confined box then.
 	Lingering bool
+	// Limit is the resource whose limit the box had just met, if the command failed.
+	Limit string
 }
 
 // OutputLimit is the size in bytes of the longest [Result.Output]. Its tail is as long as a score's note.
@@ -146,8 +148,11 @@ func (r Result) Failure() error {
 }
 
 // Killed returns an error if a check was ended by a signal that comes from outside. A
-// crash of the code under it gives other signals, and is scored.
+// crash of the code under it gives other signals, and is scored. So is code that met the box's own limit.
 func (r Result) Killed() error {
+	if r.Limit != "" {
+		return nil
+	}
 	switch signal := syscall.Signal(r.Code - 128); signal {
 	case syscall.SIGKILL, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT:
 		return fmt.Errorf("ended from outside by signal %d, so it gave no verdict; did memory run out? %s", signal, r)

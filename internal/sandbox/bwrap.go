@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/interpose/interpose/internal/proc"
 )
 
 // systemPaths is what a bwrap box sees of the host. Of /etc, which also holds
@@ -40,14 +38,21 @@ type bwrap struct {
 // agentID is the user and the group that root becomes.
 const agentID = 1000
 
-// useBwrap proves bubblewrap by running a command in it: it is often installed
-// where user namespaces are forbidden.
-func (p *Provider) useBwrap(ctx context.Context) error {
+func findBwrap(ctx context.Context, cfg Config) (findings, error) {
+	found := findings{Kind: Bwrap, RemapRoot: os.Getuid() == 0}
+	if found.RemapRoot && found.try(ctx, cfg) == nil {
+		return found, nil
+	}
+	found.RemapRoot = false // that takes a user namespace, which root can do without
+	return found, found.try(ctx, cfg)
+}
+
+func newBwrap(remapRoot bool) (launcher, error) {
 	program, err := exec.LookPath("bwrap")
 	if err != nil {
-		return errors.New("bwrap is not on PATH: install bubblewrap (Linux only)")
+		return nil, errors.New("bwrap is not on PATH: install bubblewrap (Linux only)")
 	}
-	b := &bwrap{program: program}
+	b := &bwrap{program: program, remapRoot: remapRoot}
 	for _, pattern := range systemPaths {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {
@@ -58,27 +63,7 @@ func (p *Provider) useBwrap(ctx context.Context) error {
 			}
 		}
 	}
-	p.Kind, p.launcher = Bwrap, b
-	b.remapRoot = os.Getuid() == 0
-	if b.remapRoot && p.tryCommand(ctx) == nil {
-		return nil
-	}
-	b.remapRoot = false // that takes a user namespace, which root can do without
-	return p.tryCommand(ctx)
-}
-
-func (p *Provider) tryCommand(ctx context.Context) error {
-	dir, err := os.MkdirTemp("", "interpose-probe-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	box, err := p.Open(ctx, Spec{Dir: dir})
-	if err != nil {
-		return err
-	}
-	defer box.Close()
-	return Succeed(ctx, box, Shell(":"))
+	return b, nil
 }
 
 func (b *bwrap) resolve(_ context.Context, spec Spec) (plan, error) {
@@ -92,12 +77,13 @@ func (b *bwrap) resolve(_ context.Context, spec Spec) (plan, error) {
 	spec.Mounts = append(spec.Mounts, b.system...)
 	spec.Folders = append(slices.Clip(spec.Folders), "/dev/shm")
 	spec.Ordinary = false
-	return plan{Spec: spec}, nil
+	return plan{Spec: spec, OwnUsers: os.Getuid() != 0}, nil
 }
 
-func (b *bwrap) launch(spec plan, list []mount, output io.Writer) (<-chan struct{}, func(), error) {
+func (b *bwrap) launch(_ context.Context, spec plan, output io.Writer) (link, error) {
+	list := mounts(spec)
 	args := []string{
-		"--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", "--hostname", hostname,
+		"--unshare-all", "--as-pid-1", "--cap-drop", "ALL", "--hostname", hostname,
 		"--proc", "/proc", "--dev", "/dev",
 	}
 	uid, gid := os.Getuid(), os.Getgid()
@@ -126,22 +112,17 @@ func (b *bwrap) launch(spec plan, list []mount, output io.Writer) (<-chan struct
 	for name, text := range map[string]string{
 		"passwd": fmt.Sprintf("agent:x:%d:%d::%s:/bin/bash\n", uid, gid, homeDir),
 		"group":  fmt.Sprintf("agent:x:%d:\n", gid),
-		"hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
+		"hosts":  hostsFile,
 	} {
 		path := filepath.Join(spec.Dir, name)
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
-			return nil, nil, err
+			return link{}, err
 		}
 		args = append(args, "--ro-bind", path, "/etc/"+name)
 	}
 	cmd := exec.Command(b.program, slices.Concat(args, sealed, []string{"--chdir", "/", initPath})...)
 	cmd.Env = []string{"PATH=" + visiblePath(list), "LANG=C.UTF-8", "USER=agent"}
-	cmd.Stdout, cmd.Stderr = output, output
-	process, err := proc.Start(cmd)
-	if err != nil {
-		return nil, nil, err
-	}
-	return process.Exited(), process.End, nil
+	return startLinked(cmd, output, stopLimit)
 }
 
 // visiblePath is the part of the host's PATH that the box can see, and then the usual folders.

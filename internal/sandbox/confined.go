@@ -9,8 +9,6 @@ import (
 	"maps"
 	"net/http"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -19,23 +17,6 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/interpose/interpose/internal/proc"
-	"github.com/interpose/interpose/internal/program"
-)
-
-// launcher is what differs between the confining kinds.
-type launcher interface {
-	// resolve completes a spec with what the kind itself adds.
-	resolve(context.Context, Spec) (plan, error)
-	// launch starts initPath as process 1 among these mounts. The function end
-	// kills what is left of it, and returns when it is gone.
-	launch(spec plan, mounts []mount, output io.Writer) (exited <-chan struct{}, end func(), err error)
-}
-
-// The sockets in socketDir.
-const (
-	controlSocket = "control"
-	serverSocket  = "server"
-	proxySocket   = "proxy"
 )
 
 const (
@@ -47,6 +28,8 @@ const (
 
 // confined is the host's side of a box that has an init.
 type confined struct {
+	lease   *Lease
+	machine Machine
 	inside  Inside
 	server  *endpoint
 	control *yamux.Session
@@ -55,88 +38,41 @@ type confined struct {
 	closing sync.Once
 }
 
-func (p *Provider) openConfined(ctx context.Context, spec plan) (Box, error) {
-	b := &confined{output: proc.NewOutput(messageLimit)}
+func (l *Lease) openConfined(ctx context.Context, spec plan) (Box, error) {
+	b := &confined{lease: l, machine: spec.Machine, output: proc.NewOutput(messageLimit)}
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
-	err := b.start(ctx, p, spec)
+	online := l.AllowsAny() && !spec.Offline
+	err := b.start(ctx, spec, online)
 	if err == nil {
-		err = b.setUp(ctx, spec, p.online(spec))
+		err = b.setUp(ctx, spec, online)
 	}
 	if err != nil {
 		b.Close()
-		return nil, errors.New(withOutput(fmt.Sprintf("start %s sandbox: %v", p.Kind, err), b.output.String()))
+		return nil, fmt.Errorf("start %s sandbox: %w", l.Kind, err)
 	}
 	return b, nil
 }
 
-func (p *Provider) online(spec plan) bool { return p.AllowsAny() && !spec.Offline }
-
-// start launches the init, and returns once it has connected.
-func (b *confined) start(ctx context.Context, p *Provider, spec plan) error {
-	running, err := program.Self()
+// start launches the init, and serves its ports.
+func (b *confined) start(ctx context.Context, spec plan, online bool) error {
+	started, err := b.lease.launcher.launch(ctx, spec, b.output)
 	if err != nil {
 		return err
 	}
-	self, release, err := running.Hold()
-	if err != nil {
-		return err
+	b.control, _ = yamux.Client(started, multiplexing()) // fails only for bad settings
+	ports := map[byte]*port{serverPort: newPort()}
+	b.server = newEndpoint(ports[serverPort])
+	b.undo = append(b.undo, b.server.close)
+	if online {
+		ports[proxyPort] = newPort()
+		proxy := newEndpoint(ports[proxyPort])
+		proxy.serve(b.lease.allow.within(spec.Reach))
+		b.undo = append(b.undo, proxy.close)
 	}
-	b.undo = append(b.undo, release)
-	sockets := filepath.Join(spec.Dir, "sockets")
-	if err := os.MkdirAll(sockets, 0o700); err != nil {
-		return err
-	}
-	for _, volume := range spec.Volumes {
-		_ = os.MkdirAll(volume.Source, 0o755) // it may be a file; if it is missing, the launch says so
-	}
-	if b.server, err = b.endpoint(sockets, serverSocket); err != nil {
-		return err
-	}
-	if p.online(spec) {
-		proxy, err := b.endpoint(sockets, proxySocket)
-		if err != nil {
-			return err
-		}
-		proxy.serve(p.allow.within(spec.Reach))
-	}
-
-	// Only the first connection is accepted, and the init makes it before any
-	// command runs, so a command cannot speak for the init.
-	listener, err := listenUnix(sockets, controlSocket)
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	exited, end, err := p.launcher.launch(spec, mounts(spec, self), b.output)
-	if err != nil {
-		return err
-	}
-	b.undo = append(b.undo, end)
-	alive, died := context.WithCancel(context.Background())
-	go func() {
-		<-exited
-		died()
-	}()
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	defer context.AfterFunc(alive, func() { listener.Close() })()
-	conn, err := listener.Accept()
-	if err != nil {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		return errors.New("it exited at once")
-	}
-	context.AfterFunc(alive, func() { conn.Close() })
-	b.undo = append(b.undo, func() {
-		conn.Close() // at which the init exits, and the kernel kills the rest
-		select {
-		case <-exited:
-		case <-time.After(stopLimit):
-		}
-	})
-	b.control, err = yamux.Client(conn, multiplexing())
-	return err
+	b.undo = append(b.undo, started.end) // at which the init exits, and the kernel kills the rest
+	go dispatch(b.control, ports)
+	return nil
 }
 
 // setUp tells the init what holds for the whole box, and joins it to its network.
@@ -145,13 +81,16 @@ func (b *confined) setUp(ctx context.Context, spec plan, online bool) error {
 	if err != nil {
 		return err
 	}
-	config := spec.image.Config
+	config := spec.Found.Config
 	b.inside = Inside{
-		URL: a.Server, Workspace: spec.Workdir, Dir: spec.startDir, Home: homeDir, Program: programPath,
-		Image: Image{Entrypoint: config.Entrypoint, Command: config.Cmd, Healthcheck: spec.image.healthcheck()},
+		URL: a.Server, Workspace: spec.Workdir, Dir: spec.StartDir, Home: spec.Home, Program: programPath, AgentRoot: spec.shippedTo,
+		Image: Image{Entrypoint: config.Entrypoint, Command: config.Cmd, Healthcheck: spec.Found.healthcheck()},
 	}
 	if spec.Ordinary {
-		b.inside.AgentRoot = hostDir
+		b.inside.AgentRoot = hostDir + spec.shippedTo
+	}
+	if spec.Bare {
+		b.inside.Program = spec.Program
 	}
 	if spec.Peer == nil {
 		return nil
@@ -172,41 +111,35 @@ func (b *confined) setUp(ctx context.Context, spec plan, online bool) error {
 
 func (p plan) setup(online bool) *setup {
 	s := &setup{
-		Dir: p.startDir, Online: online, Home: homeDir, Ordinary: p.Ordinary,
+		Dir: p.StartDir, Online: online, Home: p.Home, Temp: p.Temp, Ordinary: p.Ordinary,
+		Limits: p.limits(), OwnUsers: p.OwnUsers, InCgroup: p.InCgroup,
 		Secludes: p.Secludes, SecludedFolders: p.SecludedFolders,
+	}
+	for _, volume := range p.Volumes {
+		if !volume.ReadOnly {
+			s.Writable = append(s.Writable, volume.Target)
+		}
 	}
 	s.LocalHosts = append(slices.Sorted(maps.Keys(p.Hosts)), cmp.Or(p.Hostname, hostname))
 	s.LocalHosts = append(s.LocalHosts, slices.Sorted(maps.Values(p.Hosts))...)
 	if !p.Ordinary {
-		if p.Secludes { // the init is then root in a container
-			s.User = p.hostUser
-			s.HandBack, s.Owner = []string{secludedDir}, p.hostUser
+		if p.Secludes && p.HostUser != "" { // the init is then root in a container
+			s.User = p.HostUser
+			s.HandBack, s.Owner = []string{secludedDir}, p.HostUser
 		}
 		return s
 	}
-	s.User, s.Home, s.Folders = p.image.Config.User, "", p.Folders
-	for _, pair := range p.image.Config.Env {
+	s.User, s.Home, s.Folders = p.Found.Config.User, "", p.Folders
+	for _, pair := range p.Found.Config.Env {
 		if home, ok := strings.CutPrefix(pair, "HOME="); ok {
 			s.Home = home
 		}
 	}
-	s.Owner = p.hostUser
-	for _, volume := range p.Volumes {
-		if !volume.ReadOnly && !p.keepOwners {
-			s.HandBack = append(s.HandBack, volume.Target)
-		}
+	s.Owner = p.HostUser
+	if !p.KeepOwners {
+		s.HandBack = s.Writable
 	}
 	return s
-}
-
-func (b *confined) endpoint(dir, name string) (*endpoint, error) {
-	listener, err := listenUnix(dir, name)
-	if err != nil {
-		return nil, err
-	}
-	e := newEndpoint(listener)
-	b.undo = append(b.undo, e.close)
-	return e, nil
 }
 
 func (b *confined) open(o order) (stream, error) {
@@ -247,6 +180,7 @@ func (b *confined) ask(ctx context.Context, o order, transfer func(stream) error
 	if err == nil {
 		err = s.receive(&a)
 	}
+	b.lease.note(a.Strain, b.machine)
 	switch {
 	case err != nil && b.control.IsClosed():
 		return a, b.died()
@@ -266,7 +200,19 @@ func (b *confined) ask(ctx context.Context, o order, transfer func(stream) error
 
 func (b *confined) died() error {
 	b.Close()
-	return errors.New(withOutput("the sandbox died", b.output.String()))
+	if err := b.lease.Lost(); err != nil {
+		return err
+	}
+	said := b.output.String()
+	if unloadable(said) {
+		said += "\nThis interpose binary needs a C library that the image lacks: build it with 'make build' or 'pip install'."
+	}
+	return errors.New(withOutput("the sandbox died", said))
+}
+
+// unloadable recognises the loader's complaints about the init.
+func unloadable(output string) bool {
+	return strings.Contains(output, initPath) && (strings.Contains(output, "GLIBC_") || strings.Contains(strings.ToLower(output), "no such file"))
 }
 
 func (b *confined) Inside() Inside       { return b.inside }

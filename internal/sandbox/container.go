@@ -17,13 +17,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/interpose/interpose/internal/proc"
 )
-
-// defaultPids stops a fork bomb and no build.
-const defaultPids = 4096
 
 // engine drives the docker or podman command. That is not run under package
 // proc: its helpers outlive it in order to remove the container.
@@ -34,9 +30,9 @@ type engine struct {
 	images  sync.Map // name -> *fetched
 }
 
-func newEngine(ctx context.Context, cfg Config) (launcher, error) {
+func findEngine(ctx context.Context, cfg Config) (findings, error) {
 	if runtime.GOOS != "linux" {
-		return nil, errors.New("the container sandbox needs a Linux host")
+		return findings{}, errors.New("the container sandbox needs a Linux host")
 	}
 	programs := []string{"docker", "podman"}
 	if cfg.Engine != "" {
@@ -55,9 +51,9 @@ func newEngine(ctx context.Context, cfg Config) (launcher, error) {
 				e.user = "0:0"
 			}
 		}
-		return e, nil
+		return findings{Kind: Container, Engine: program, EngineUser: e.user}, nil
 	}
-	return nil, fmt.Errorf("no container engine works: %w", errors.Join(errs...))
+	return findings{}, fmt.Errorf("no container engine works: %w", errors.Join(errs...))
 }
 
 func (e *engine) output(ctx context.Context, args ...string) (string, error) {
@@ -75,7 +71,7 @@ func (e *engine) resolve(ctx context.Context, spec Spec) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
-	resolved := plan{Spec: spec, image: img, hostUser: e.user}
+	resolved := plan{Spec: spec, Found: img, HostUser: e.user, InCgroup: true}
 	// The engine would start a command in the root if the image names no folder.
 	ownImage := spec.Image != "" || spec.Build != ""
 	switch dir := cmp.Or(img.Config.WorkingDir, "/"); {
@@ -113,8 +109,8 @@ func (e *engine) rights(spec plan) []string {
 	return append(args, "--user", "0:0")
 }
 
-func limits(spec plan) []string {
-	args := []string{"--pids-limit", strconv.Itoa(cmp.Or(spec.Pids, defaultPids))}
+func limitOptions(spec plan) []string {
+	args := []string{"--pids-limit", strconv.Itoa(spec.limits().Pids)}
 	if bytes := strconv.FormatInt(spec.MemoryBytes, 10); spec.MemoryBytes > 0 {
 		args = append(args, "--memory", bytes, "--memory-swap", bytes)
 	}
@@ -127,70 +123,55 @@ func limits(spec plan) []string {
 	return args
 }
 
-func (e *engine) launch(spec plan, list []mount, output io.Writer) (<-chan struct{}, func(), error) {
+func (e *engine) launch(_ context.Context, spec plan, output io.Writer) (link, error) {
 	name := "interpose-" + strings.ToLower(rand.Text())
 	host := cmp.Or(spec.Hostname, hostname)
 	args := []string{"run", "--rm", "--name", name, "--network", "none", "--hostname", host, "--entrypoint", initPath, "--workdir", "/"}
-	args = slices.Concat(args, e.rights(spec), limits(spec))
+	args = append(args, "--interactive", "--log-driver", "none") // a log would be a copy of the stream
+	args = slices.Concat(args, e.rights(spec), limitOptions(spec))
 	hosts := map[string]string{host: "127.0.0.1"}
 	maps.Copy(hosts, spec.Hosts)
 	for _, name := range slices.Sorted(maps.Keys(hosts)) {
 		args = append(args, "--add-host", name+":"+hosts[name])
 	}
-	if spec.image.healthcheck() != nil {
+	if spec.Found.healthcheck() != nil {
 		args = append(args, "--no-healthcheck") // the engine would run it with the init's powers
 	}
-	empty := filepath.Join(spec.Dir, "empty")
+	binds, err := bindOptions(mounts(spec), spec.Dir)
+	if err != nil {
+		return link{}, err
+	}
+	cmd := exec.Command(e.program, slices.Concat(args, binds, e.cfg.EngineArgs, []string{spec.Found.ID})...)
+	started, err := startLinked(cmd, output, stopLimit)
+	if err != nil {
+		return link{}, err
+	}
+	return started.then(func() {
+		if cmd.ProcessState.Success() {
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), stopLimit)
+		defer cancel()
+		_, _ = e.output(ctx, "rm", "--force", name) // fails if it is gone already
+	}), nil
+}
+
+// bindOptions returns the arguments for these mounts. The empty folders among them are made in dir.
+func bindOptions(list []mount, dir string) (args []string, err error) {
+	empty := filepath.Join(dir, "empty")
 	for _, m := range list {
 		if m.source == "" {
 			m.source = empty
-			// The engine cannot make mount points in a read-only folder.
+			// An engine cannot make mount points in a read-only folder.
 			for _, inner := range list {
 				if rest, ok := below(m.target, inner.target); ok {
-					if err := makeMountPoint(filepath.Join(empty, rest), inner.source); err != nil {
-						return nil, nil, err
-					}
+					err = cmp.Or(err, makeMountPoint(filepath.Join(empty, rest), inner.source))
 				}
 			}
 		}
 		args = append(args, "--mount", bindOption(m))
 	}
-	args = append(append(args, e.cfg.EngineArgs...), spec.image.ID)
-
-	cmd := exec.Command(e.program, args...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, output, stopLimit
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
-		return nil, nil, err
-	}
-	exited := make(chan struct{})
-	var failure error
-	go func() {
-		failure = cmd.Wait()
-		if said, ok := output.(fmt.Stringer); ok && failure != nil && unloadable(said.String()) {
-			fmt.Fprint(output, "\nThe image lacks the C library of this interpose binary: use a newer Debian or Ubuntu image, or link interpose statically.")
-		}
-		close(exited)
-	}()
-	return exited, func() {
-		select {
-		case <-exited:
-			if failure == nil {
-				return
-			}
-		default:
-			_ = cmd.Process.Kill()
-			<-exited
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), stopLimit)
-		defer cancel()
-		_, _ = e.output(ctx, "rm", "--force", name) // fails if it is gone already
-	}, nil
-}
-
-// unloadable recognises the loader's complaints about the init.
-func unloadable(output string) bool {
-	return strings.Contains(output, initPath) && (strings.Contains(output, "GLIBC_") || strings.Contains(strings.ToLower(output), "no such file"))
+	return args, err
 }
 
 func makeMountPoint(path, source string) error {

@@ -2,13 +2,10 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -47,21 +44,57 @@ func (e *endpoint) close() {
 	e.listener.Close()
 }
 
-// listenUnix makes a socket in dir. It names dir by descriptor, because a
-// socket's path may have only 107 bytes.
-func listenUnix(dir, name string) (net.Listener, error) {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
+// port is a listener for the connections that an init has taken on one of its own.
+type port struct {
+	arrivals chan net.Conn
+	closed   context.Context
+	close    context.CancelFunc
+}
+
+func newPort() *port {
+	closed, cancel := context.WithCancel(context.Background())
+	return &port{make(chan net.Conn), closed, cancel}
+}
+
+func (p *port) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: "sandbox"} }
+
+func (p *port) Close() error {
+	p.close()
+	return nil
+}
+
+func (p *port) Accept() (net.Conn, error) {
+	select {
+	case conn := <-p.arrivals:
+		return conn, nil
+	case <-p.closed.Done():
+		return nil, net.ErrClosed
 	}
-	defer folder.Close()
-	_ = os.Remove(filepath.Join(dir, name)) // an earlier box's, if any
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), name)})
-	if err != nil {
-		return nil, err
+}
+
+// dispatch gives each stream that an init opens to the port that its first byte names, until the init is gone.
+func dispatch(streams net.Listener, ports map[byte]*port) {
+	streams = netutil.LimitListener(streams, len(ports)*maxConnections)
+	for {
+		conn, err := streams.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			var first [1]byte
+			_, err := io.ReadFull(conn, first[:])
+			p := ports[first[0]]
+			if err != nil || p == nil {
+				conn.Close()
+				return
+			}
+			select {
+			case p.arrivals <- conn:
+			case <-p.closed.Done():
+				conn.Close()
+			}
+		}()
 	}
-	listener.SetUnlinkOnClose(false)
-	return listener, nil
 }
 
 // splice copies both ways until both have ended, then closes both. What is read

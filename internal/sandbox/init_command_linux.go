@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/moby/sys/user"
 
@@ -26,18 +27,22 @@ func (b *boxInit) run(ctx context.Context, c Command) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	b.watch.begin(c)
+	kills := oomKills()
 	started, err := b.start(c, printed.Writer)
 	printed.Writer.Close()
 	if err != nil {
 		return Result{Output: printed.Finish(proc.Discard)}, err
 	}
+	b.watch.adopt(started.pid, b.OwnUsers)
 	stop := context.AfterFunc(ctx, func() { b.children.killGroup(started) })
 	defer stop()
 	code := <-started.exited
+	limit := b.watch.end(code, kills)
 	if !c.Linger {
 		b.children.killAll()
 	}
-	return Result{Code: code, Output: printed.Finish(proc.Discard), Lingering: syscall.Kill(-1, 0) == nil}, nil
+	return Result{Code: code, Output: printed.Finish(proc.Discard), Lingering: len(b.children.list()) > 0, Limit: limit}, nil
 }
 
 func (b *boxInit) start(c Command, output *os.File) (child, error) {
@@ -103,9 +108,9 @@ func (b *boxInit) environment(who *user.ExecUser) []string {
 	}
 	env := []string{"HOME=" + home}
 	if !b.Ordinary {
-		env = append(env, "TMPDIR=/tmp")
+		env = append(env, "TMPDIR="+b.Temp)
 	}
-	if !b.Ordinary && os.Getuid() == 0 { // or tar would fail to set owners, for want of root's powers
+	if !b.Ordinary && !b.children.bare && os.Getuid() == 0 { // or tar would fail to set owners, for want of root's powers
 		env = append(env, "TAR_OPTIONS=--no-same-owner")
 	}
 	if b.Online {
@@ -146,6 +151,8 @@ func readHosts() (hosts []string) {
 
 // children reaps every process of the box, and tells each command's runner of its exit.
 type children struct {
+	// bare says that the box shares its process IDs with the rest of the machine.
+	bare bool
 	// mu is held while reaping, so an ID in commands has not been given to another process.
 	mu       sync.Mutex
 	commands map[int]child
@@ -157,8 +164,8 @@ type child struct {
 	exited chan int
 }
 
-func adoptChildren() *children {
-	c := &children{commands: map[int]child{}}
+func adoptChildren(bare bool) *children {
+	c := &children{bare: bare, commands: map[int]child{}}
 	died := make(chan os.Signal, 1)
 	signal.Notify(died, syscall.SIGCHLD)
 	go func() {
@@ -208,10 +215,20 @@ func (c *children) killGroup(command child) {
 	}
 }
 
-// killAll kills every other process of the namespace in one step, which no fork outruns, and waits for them.
+// killAll kills every other process of the box, and waits for them. In a namespace that is one step, which no fork outruns.
 func (c *children) killAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = syscall.Kill(-1, syscall.SIGKILL)
-	c.reap(0)
+	if !c.bare {
+		_ = syscall.Kill(-1, syscall.SIGKILL)
+		c.reap(0)
+		return
+	}
+	for left := c.list(); len(left) > 0; left = c.list() {
+		for _, p := range left {
+			_ = syscall.Kill(p.pid, syscall.SIGKILL)
+		}
+		time.Sleep(time.Millisecond)
+		c.reap(syscall.WNOHANG)
+	}
 }

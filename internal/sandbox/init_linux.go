@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -18,17 +19,50 @@ import (
 	"github.com/interpose/interpose/internal/workspace"
 )
 
-// Any program that imports this package becomes a box's init when it is started
-// under that name, as with the reaper of package proc.
+// Any program that imports this package becomes a box's init when it is started under
+// that name, or a station when it is given that argument, as with the reaper of package proc.
 func init() {
-	if len(os.Args) == 0 || os.Args[0] != initPath {
+	var err error
+	switch {
+	case len(os.Args) > 0 && os.Args[0] == initPath:
+		err = serveInit(slices.Contains(os.Args, bareArgument))
+	case len(os.Args) == 2 && os.Args[1] == stationArgument:
+		err = serveStation()
+	default:
 		return
 	}
-	if err := serveInit(); err != nil {
-		fmt.Fprintln(os.Stderr, "sandbox init:", err)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "interpose:", err)
 		syscall.Exit(1)
 	}
 	syscall.Exit(0)
+}
+
+// standardStreams is the byte stream to the host.
+type standardStreams struct {
+	io.ReadCloser
+	io.WriteCloser
+}
+
+func (s standardStreams) Close() error {
+	return errors.Join(s.ReadCloser.Close(), s.WriteCloser.Close())
+}
+
+// takeStandardStreams returns standard input and output such that Close interrupts them.
+// It also keeps commands of the same user from reading or tracing this process, and so from reaching them.
+func takeStandardStreams() (io.ReadWriteCloser, error) {
+	var files [2]*os.File
+	for fd := range files {
+		own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
+		if err != nil {
+			return nil, err
+		}
+		if err := unix.SetNonblock(own, true); err != nil {
+			return nil, err
+		}
+		files[fd] = os.NewFile(uintptr(own), "the stream to the host")
+	}
+	return standardStreams{files[0], files[1]}, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 }
 
 // boxInit is the first process of a box.
@@ -41,25 +75,24 @@ type boxInit struct {
 	// owner is whom the setup's Owner names.
 	owner    workspace.Owner
 	children *children
+	watch    *watch
+	host     *yamux.Session
 }
 
-// serveInit obeys the host until the control socket closes. Its exit then ends
+// serveInit obeys the host until the stream ends. Its exit then ends
 // the box, which is how a box dies with a host that was killed.
-func serveInit() error {
-	if err := protectInit(); err != nil {
+func serveInit(bare bool) error {
+	if err := protectInit(bare); err != nil {
 		return err
 	}
-	conn, err := net.Dial("unix", socketDir+"/"+controlSocket)
+	conn, err := takeStandardStreams()
 	if err != nil {
 		return err
 	}
-	control, err := yamux.Server(conn, multiplexing())
-	if err != nil {
-		return err
-	}
-	b := &boxInit{children: adoptChildren()}
+	b := &boxInit{children: adoptChildren(bare)}
+	b.host, _ = yamux.Server(conn, multiplexing()) // fails only for bad settings
 	for first := true; ; first = false {
-		conn, err := control.Accept()
+		conn, err := b.host.Accept()
 		if err != nil { // the host has hung up
 			return b.handBack()
 		}
@@ -71,9 +104,9 @@ func serveInit() error {
 	}
 }
 
-func protectInit() error {
+func protectInit(bare bool) error {
 	// This is what makes killAll safe, and what keeps commands from killing the init.
-	if os.Getpid() != 1 {
+	if !bare && os.Getpid() != 1 {
 		return errors.New("not process 1 of its own PID namespace")
 	}
 	signal.Notify(make(chan os.Signal, 1)) // drops them all, and unlike Ignore is not inherited
@@ -83,8 +116,7 @@ func protectInit() error {
 			os.Unsetenv(name)
 		}
 	}
-	// Commands may have the same user, and must not read or trace this process.
-	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // as process 1 is by itself
 }
 
 // serve carries out the order of one stream.
@@ -101,6 +133,7 @@ func (b *boxInit) serve(s stream) {
 		a.Server, err = b.setUp(*o.Setup)
 	case o.Run != nil:
 		a.Result, err = b.run(untilTakenBack(s), *o.Run)
+		a.Strain = b.watch.report()
 	case o.Kill:
 		b.children.killAll()
 	case o.Put != nil:
@@ -139,35 +172,67 @@ func (b *boxInit) setUp(s setup) (string, error) {
 			return "", err
 		}
 	}
-	var err error
-	b.proxy, err = forward(proxySocket)
-	if err != nil {
-		return "", err
+	b.watch = &watch{limits: s.Limits, children: b.children, inCgroup: s.InCgroup}
+	b.watch.disk = gauge{folders: s.Writable, disks: s.Writable[:min(1, len(s.Writable))]} // all volumes lie in one scratch folder
+	if s.Ordinary {
+		b.watch.disk = gauge{folders: append([]string{"/"}, s.Writable...), disks: append([]string{"/"}, b.watch.disk.disks...)}
 	}
-	return forward(serverSocket)
+	if s.Online {
+		var err error
+		if b.proxy, err = b.forward(proxyPort); err != nil {
+			return "", err
+		}
+	}
+	return b.forward(serverPort)
 }
 
-// forward joins a new loopback port to one of the host's sockets, and returns its URL.
-func forward(socket string) (string, error) {
+// forward joins a new loopback port to one of the host's, and returns its URL.
+func (b *boxInit) forward(port byte) (string, error) {
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
 	go func() {
+		room := make(chan struct{}, maxConnections)
 		for {
+			room <- struct{}{}
 			local, err := listener.Accept()
 			if err != nil { // out of descriptors, for now
+				<-room
 				time.Sleep(50 * time.Millisecond)
 				continue
 			}
-			if host, err := net.Dial("unix", socketDir+"/"+socket); err != nil {
-				local.Close()
-			} else {
-				go splice(local, local, host)
-			}
+			go func() {
+				b.carry(local, port)
+				<-room
+			}()
 		}
 	}()
 	return "http://" + listener.Addr().String(), nil
+}
+
+func (b *boxInit) carry(local net.Conn, port byte) {
+	host, err := b.host.Open()
+	if err != nil {
+		local.Close()
+		return
+	}
+	_, _ = host.Write([]byte{port}) // a broken stream shows below
+	var sent io.Reader = local
+	if port == serverPort {
+		sent = afterEachRead{local, b.watch.glance}
+	}
+	splice(local, sent, host)
+}
+
+type afterEachRead struct {
+	io.Reader
+	call func()
+}
+
+func (r afterEachRead) Read(p []byte) (int, error) {
+	defer r.call()
+	return r.Reader.Read(p)
 }
 
 func (b *boxInit) put(to Upload, archive io.Reader) error {

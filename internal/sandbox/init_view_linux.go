@@ -92,6 +92,11 @@ func (b *boxInit) dropPowers(secluded bool) error {
 			return os.NewSyscallError("prctl", err)
 		}
 	}
+	if !b.Ordinary {
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return os.NewSyscallError("prctl", err)
+		}
+	}
 	// Inheritable capabilities, and the ambient ones among them, would get past those bounds.
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData

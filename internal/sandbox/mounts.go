@@ -19,7 +19,6 @@ const (
 	ownDir      = "/.interpose"
 	initPath    = ownDir + "/init"
 	programPath = ownDir + "/interpose"
-	socketDir   = ownDir + "/sockets"
 	// secludedDir holds the secluded folders, each under its own path. Only the init sees it.
 	secludedDir = ownDir + "/secluded"
 	// hostDir is where an ordinary container has the agent's mounts once more. Their own
@@ -35,7 +34,7 @@ type mount struct {
 }
 
 // mounts lists what a box sees of the host, each folder before what lies in it.
-func mounts(spec plan, self string) []mount {
+func mounts(spec plan) []mount {
 	var list []mount
 	hidden := workspace.Locate(spec.Hidden)
 	shown := slices.Clone(spec.Mounts)
@@ -56,10 +55,7 @@ func mounts(spec plan, self string) []mount {
 		list = append(list, relocated(list, spec.AgentMounts)...)
 	}
 
-	list = append(list,
-		mount{source: self, target: initPath},
-		mount{source: filepath.Join(spec.Dir, "sockets"), target: socketDir},
-	)
+	list = append(list, mount{source: spec.init, target: initPath})
 	if spec.Program != "" {
 		list = append(list, mount{source: spec.Program, target: programPath})
 	}

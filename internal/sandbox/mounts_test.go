@@ -20,7 +20,7 @@ func TestHiddenPathsAreMaskedUnderEveryNameOfAMount(t *testing.T) {
 	for _, m := range mounts(plan{Spec: Spec{
 		Mounts: []string{at("shown/home/tool"), at("shown"), at("alias"), at("shown/plain"), at("shown/tasks")},
 		Hidden: []string{at("alias/tas*"), at("shown/home"), at("missing")},
-	}}, "self") {
+	}}) {
 		if target, ok := strings.CutPrefix(m.target, dir); ok {
 			got = append(got, target+"="+strings.TrimPrefix(m.source, dir))
 		}

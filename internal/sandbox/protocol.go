@@ -2,20 +2,32 @@ package sandbox
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http/httputil"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/yamux"
+
+	"github.com/interpose/interpose/internal/workspace"
 )
 
-// The host and the init share one connection, which yamux splits into streams. The host
+// The host and the init share one byte stream, which yamux splits into many. The host
 // opens a stream for each order, and the init gives one answer on it. Both are a line of
 // JSON. An archive goes between the two, in HTTP's chunks. The host takes an order back
-// by closing its half of the stream.
+// by closing its half of the stream. A new kind of order is a field of [order], a case
+// in boxInit.serve and a method of [confined]; no launcher needs to know of it.
+//
+// The init opens a stream for each connection to one of its two ports. Its first byte says which.
+const (
+	serverPort byte = iota
+	proxyPort
+)
 
 // order has one field set.
 type order struct {
@@ -41,6 +53,13 @@ type setup struct {
 	User string
 	// Home is $HOME, if not that of the command's user.
 	Home string
+	// Temp is $TMPDIR, except in an ordinary container.
+	Temp string
+
+	Limits limits
+	// Writable lists the volumes that count against the limit on disk. The other two are those of a [plan].
+	Writable           []string
+	OwnUsers, InCgroup bool
 
 	Ordinary, Secludes       bool
 	Folders, SecludedFolders []string
@@ -51,6 +70,7 @@ type setup struct {
 
 type answer struct {
 	Result
+	Strain strain `json:",omitzero"`
 	// Server answers a setup: it is the URL of the rollout's server.
 	Server string `json:",omitempty"`
 	// Error says why the order was not carried out.
@@ -85,15 +105,27 @@ type stream struct {
 
 func newStream(conn net.Conn) stream { return stream{conn, bufio.NewReader(conn)} }
 
+func (s stream) Read(p []byte) (int, error) { return s.in.Read(p) }
+
 func (s stream) send(message any) error { return json.NewEncoder(s.Conn).Encode(message) }
 
 func (s stream) receive(message any) error {
-	line, err := s.in.ReadBytes('\n')
-	if err != nil {
-		return err
+	var line []byte
+	for len(line) < longestMessage {
+		part, err := s.in.ReadSlice('\n')
+		line = append(line, part...)
+		if err == nil {
+			return json.Unmarshal(line, message)
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return err
+		}
 	}
-	return json.Unmarshal(line, message)
+	return errors.New("a message to or from the sandbox is too long")
 }
+
+// longestMessage is far above any command with its input. It bounds what another machine can make the host hold.
+const longestMessage = 256 << 20
 
 // sendArchive sends all that write gives. If that fails, the other end sees the archive cut short.
 func (s stream) sendArchive(write func(io.Writer) error) error {
@@ -109,3 +141,24 @@ func (s stream) sendArchive(write func(io.Writer) error) error {
 }
 
 func (s stream) archive() io.Reader { return httputil.NewChunkedReader(s.in) }
+
+// receiveMirror makes path what the next archive, which is a [workspace.Mirror]'s, describes. It reads all of that, whatever fails.
+func (s stream) receiveMirror(path string) error {
+	archive := s.archive()
+	err := workspace.Receive(archive, path)
+	_, rest := io.Copy(io.Discard, archive)
+	return cmp.Or(err, rest)
+}
+
+// longAgo is a deadline that ends every read and write at once.
+var longAgo = time.Unix(1, 0)
+
+// closesWhole is a stream whose Close also ends its reads, as that of a socket does. Yamux's closes only the writing half.
+type closesWhole struct{ net.Conn }
+
+func (c closesWhole) CloseWrite() error { return c.Conn.Close() }
+
+func (c closesWhole) Close() error {
+	_ = c.SetDeadline(longAgo)
+	return c.Conn.Close()
+}

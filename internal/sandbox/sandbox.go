@@ -1,10 +1,10 @@
 // Package sandbox runs untrusted commands on a workspace: unconfined, under
-// bubblewrap, or in a container.
+// bubblewrap, in a container, or on another machine.
 //
-// Both confining kinds work alike. The first process inside is a copy of this
-// program (init_linux.go), which takes commands and files over a socket, and
-// forwards two loopback ports to sockets of the host: the rollout's server and the
-// proxy for allowed hosts. There is no other network, but for a [Network] of boxes.
+// All but the first work alike. The first process inside is a copy of this program, the init
+// (init_linux.go), whose standard input and output are one byte stream to the host. Over that go
+// commands, files, and the connections to two loopback ports: the rollout's server and the proxy for
+// allowed hosts (protocol.go). So a kind of sandbox is only a way to start the init (launch.go).
 package sandbox
 
 import (
@@ -15,6 +15,10 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/interpose/interpose/internal/program"
+	"github.com/interpose/interpose/internal/workspace"
 )
 
 // The kinds of sandbox.
@@ -23,6 +27,8 @@ const (
 	None      = "none"
 	Bwrap     = "bwrap"
 	Container = "container"
+	Apptainer = "apptainer"
+	Remote    = "remote"
 )
 
 // Config is what all boxes of a [Provider] share. rollout.Sandbox describes the fields.
@@ -34,56 +40,134 @@ type Config struct {
 	Engine     string
 	EngineArgs []string
 	Image      string
+
+	Command       string
+	RemoteKind    string
+	RemoteTimeout time.Duration
+
+	DiskLimit, MemoryLimit int64
+	PidsLimit              int
 }
 
-// Provider opens boxes of one kind. It is safe for concurrent use.
+// Provider gives each rollout a [Lease], to open boxes of one kind. It is safe for concurrent use.
 type Provider struct {
-	// Kind is never Auto. Fallback says why Auto came to None, if it did.
+	// Kind is what confines commands, here or on the far side: never Auto or Remote.
+	// Fallback says why Auto came to None, if it did.
 	Kind     string
 	Fallback error
 
-	cfg      Config
-	allow    allowList
-	launcher launcher // nil for None
+	cfg   Config
+	allow allowList
+	// One of these is set, or neither for None on this machine.
+	launcher launcher
+	remote   *remote
 }
 
-// New checks cfg and that its kind works here.
-func New(ctx context.Context, cfg Config) (*Provider, error) {
+// New checks cfg and that its kind works. A remote sandbox is sent binary, or if that is nil this program.
+func New(ctx context.Context, cfg Config, binary *program.Program) (*Provider, error) {
 	allow, err := parseAllowList(cfg.AllowHosts)
 	if err != nil {
 		return nil, err
 	}
-	for _, path := range cfg.Mounts {
-		if _, err := os.Stat(path); err != nil {
-			return nil, fmt.Errorf("mount: %w", err)
-		}
+	p := &Provider{cfg: cfg, allow: allow}
+	switch {
+	case cfg.Kind == Remote:
+		return p, p.useRemote(ctx, binary)
+	case cfg.Command != "" || cfg.RemoteKind != "":
+		return nil, errors.New("--sandbox-command and --remote-sandbox are for another machine: add --sandbox remote")
+	case cfg.Kind == None && len(allow) > 0:
+		return nil, errors.New("sandbox none cannot limit the network to the allowed hosts: use bwrap or container")
 	}
-	home, _ := os.UserHomeDir()
-	cfg.Hidden = append(slices.Clip(cfg.Hidden), home, os.TempDir())
-	p := &Provider{Kind: cfg.Kind, cfg: cfg, allow: allow}
-	switch cfg.Kind {
-	case None:
-		if len(allow) > 0 {
-			return nil, errors.New("sandbox none cannot limit the network to the allowed hosts: use bwrap or container")
-		}
-	case Bwrap:
-		err = p.useBwrap(ctx)
-	case Auto, "":
-		if p.Fallback = p.useBwrap(ctx); p.Fallback != nil {
-			p.Kind, p.launcher, err = None, nil, ctx.Err()
-		}
-	case Container:
-		p.launcher, err = newEngine(ctx, cfg)
-	default:
-		err = fmt.Errorf("unknown sandbox %q: use auto, none, bwrap or container", cfg.Kind)
+	found, err := survey(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	p.adopt(found)
+	if found.Kind != None {
+		p.launcher, err = found.launcher(cfg, "")
 	}
 	return p, err
 }
 
-// Probe says why a kind does not work here, or returns nil if it does.
-func Probe(ctx context.Context, kind string) error {
-	_, err := New(ctx, Config{Kind: kind})
-	return err
+func (p *Provider) adopt(found findings) {
+	p.Kind = found.Kind
+	if found.Fallback != "" {
+		p.Fallback = errors.New(found.Fallback)
+	}
+}
+
+// findings is what trials have shown of a machine. With it, a launcher is made without any.
+type findings struct {
+	Kind, Fallback string
+	// RemapRoot is that of [bwrap]. Engine and EngineUser are the program and the user of an [engine].
+	RemapRoot          bool
+	Engine, EngineUser string
+}
+
+// survey finds out whether and how the kind of cfg works on this machine.
+func survey(ctx context.Context, cfg Config) (findings, error) {
+	for _, path := range cfg.Mounts {
+		if _, err := os.Stat(path); err != nil {
+			return findings{}, fmt.Errorf("mount: %w", err)
+		}
+	}
+	switch cfg.Kind {
+	case None:
+		return findings{Kind: None}, nil
+	case Bwrap:
+		return findBwrap(ctx, cfg)
+	case Auto, "":
+		found, err := findBwrap(ctx, cfg)
+		if err != nil {
+			return findings{Kind: None, Fallback: err.Error()}, ctx.Err()
+		}
+		return found, nil
+	case Container:
+		return findEngine(ctx, cfg)
+	case Apptainer:
+		found := findings{Kind: Apptainer}
+		if cfg.Image == "" { // each task has its own
+			_, err := newApptainer(cfg)
+			return found, err
+		}
+		return found, found.try(ctx, cfg)
+	}
+	return findings{}, fmt.Errorf("unknown sandbox %q: use auto, none, bwrap, container, apptainer or remote", cfg.Kind)
+}
+
+// launcher returns what starts boxes on this machine. init is that of [local].
+func (f findings) launcher(cfg Config, init string) (_ launcher, err error) {
+	home, _ := os.UserHomeDir()
+	l := local{kind: bare{}, mounts: cfg.Mounts, hidden: append(slices.Clip(cfg.Hidden), home, os.TempDir()), init: init}
+	switch f.Kind {
+	case Bwrap:
+		l.kind, err = newBwrap(f.RemapRoot)
+	case Container:
+		l.kind = &engine{program: f.Engine, cfg: cfg, user: f.EngineUser}
+	case Apptainer:
+		l.kind, err = newApptainer(cfg)
+	}
+	return l, err
+}
+
+// try runs a command in a box: a sandbox is often installed where user namespaces are forbidden.
+func (f findings) try(ctx context.Context, cfg Config) error {
+	l, err := f.launcher(cfg, "")
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "interpose-probe-")
+	if err != nil {
+		return err
+	}
+	defer workspace.Remove(dir) //nolint:errcheck // it holds next to nothing
+	lease := &Lease{Provider: &Provider{Kind: f.Kind}, launcher: l}
+	box, err := lease.Open(ctx, Spec{Dir: dir})
+	if err != nil {
+		return err
+	}
+	defer box.Close()
+	return Succeed(ctx, box, Shell(":"))
 }
 
 // Allows reports whether the allowed hosts include this name, or all that *.DOMAIN stands for.
@@ -100,66 +184,16 @@ func (p *Provider) HasDevices() bool {
 	return p.Kind == Container && slices.ContainsFunc(p.cfg.EngineArgs, givesDevice)
 }
 
+// HasImages reports whether boxes run an image's programs, and not their machine's.
+func (p *Provider) HasImages() bool { return p.Kind == Container || p.Kind == Apptainer }
+
 // LacksImage reports whether a box for this machine would be a container of no image.
 func (p *Provider) LacksImage(m Machine) bool {
-	return p.Kind == Container && cmp.Or(m.Image, m.Build, p.cfg.Image) == ""
+	return p.HasImages() && cmp.Or(m.Image, m.Build, p.cfg.Image) == ""
 }
 
-// Prepare pulls or builds what a box of this spec needs, so that opening one later need not.
-func (p *Provider) Prepare(ctx context.Context, spec Spec) error {
-	if p.launcher == nil {
-		return nil
-	}
-	_, err := p.launcher.resolve(ctx, spec)
-	return err
-}
+// IsRemote reports whether boxes are on another machine.
+func (p *Provider) IsRemote() bool { return p.remote != nil }
 
-// Open starts a box.
-func (p *Provider) Open(ctx context.Context, spec Spec) (Box, error) {
-	if open := standIn(ctx); open != nil {
-		return open(spec)
-	}
-	if p.launcher == nil {
-		return openUnconfined(spec)
-	}
-	spec.Mounts = slices.Concat(p.cfg.Mounts, spec.Mounts, spec.AgentMounts)
-	spec.Hidden = slices.Concat(p.cfg.Hidden, spec.Hidden)
-	plan, err := p.launcher.resolve(ctx, spec)
-	if err != nil {
-		return nil, err
-	}
-	plan.addVolumes()
-	if p.Kind == Container {
-		if err := p.seed(ctx, plan); err != nil {
-			return nil, err
-		}
-	}
-	return p.openConfined(ctx, plan)
-}
-
-// seed copies what the image has into the empty volumes that are about to cover it.
-func (p *Provider) seed(ctx context.Context, from plan) error {
-	staging := plan{Spec: Spec{Dir: from.Dir, Ordinary: from.Ordinary}, image: from.image, keepOwners: true}
-	var covered []string
-	for _, volume := range from.Volumes {
-		if volume.Seed {
-			covered = append(covered, volume.Target)
-			staging.Volumes = append(staging.Volumes, Volume{Source: volume.Source, Target: fmt.Sprint(ownDir, "-seed/", len(covered))})
-		}
-	}
-	if len(covered) == 0 {
-		return nil
-	}
-	box, err := p.openConfined(ctx, staging)
-	if err != nil {
-		return err
-	}
-	defer box.Close()
-	for i, path := range covered {
-		copyOut := Command{Args: []string{"/bin/sh", "-c", `[ ! -d "$0" ] || cp -RPp "$0/." "$1"`, path, staging.Volumes[i].Target}, User: "0"}
-		if err := Succeed(ctx, box, copyOut); err != nil {
-			return fmt.Errorf("copy %s out of the image: %w", path, err)
-		}
-	}
-	return nil
-}
+// HasLimits reports whether boxes have limits on disk, memory and processes. That takes an init.
+func (p *Provider) HasLimits() bool { return p.launcher != nil || p.remote != nil }

@@ -31,7 +31,7 @@ type Spec struct {
 
 	// Offline withholds the allowed hosts. Otherwise Reach, if not nil, is asked about each request to one.
 	Offline bool
-	Reach   func(host string) bool
+	Reach   func(host string) bool `json:"-"`
 
 	Machine
 	// Ordinary makes a container what its engine would make of the image. Commands run as
@@ -45,16 +45,16 @@ type Spec struct {
 	Peer *Peer
 }
 
-// Machine is the part of a [Spec] that only a container honours.
+// Machine is what a task says of its box. All kinds with an init honour DiskBytes, MemoryBytes and Pids.
 type Machine struct {
 	// Image is used if set, else the Dockerfile in the folder Build, else the Config's image.
 	Image, Build string
 	// Recipe, if not nil, says more about how to build.
 	Recipe *Recipe
 
-	MemoryBytes, SharedMemoryBytes int64
-	CPUs                           float64
-	Pids                           int
+	DiskBytes, MemoryBytes, SharedMemoryBytes int64
+	CPUs                                      float64
+	Pids                                      int
 }
 
 // Recipe holds the options of a build. Each may be empty.
@@ -78,26 +78,39 @@ type Volume struct {
 // hostname is what a box calls itself, unless told otherwise.
 const hostname = "sandbox"
 
+const hostsFile = "127.0.0.1 localhost " + hostname + "\n::1 localhost\n"
+
 // plan is a Spec that its launcher has completed.
 type plan struct {
 	Spec
-	image image
-	// hostUser is UID:GID: who in a container is this process's user outside.
-	hostUser string
-	// startDir is where commands start, if not in the workspace.
-	startDir string
-	// keepOwners leaves the files in the volumes to whoever owns them when the box closes.
-	keepOwners bool
+	Found image
+	// HostUser is UID:GID: who in a container is this process's user outside.
+	HostUser string
+	// StartDir is where commands start, if not in the workspace.
+	StartDir string
+	// KeepOwners leaves the files in the volumes to whoever owns them when the box closes.
+	KeepOwners bool
+	// Home and Temp are the agent's home and temporary folder, as commands know them.
+	Home, Temp string
+	// Bare says that the box has no namespaces, OwnUsers that it has one of users, and
+	// InCgroup that it has a control group.
+	Bare, OwnUsers, InCgroup bool
+
+	// init is the program to run as the init, on the box's machine.
+	init string
+	// shippedTo goes before the host's paths of AgentMounts, on that machine.
+	shippedTo string
 }
 
 // addVolumes gives the plan a volume for each folder that commands can write. An ordinary
 // container needs few, since it can write its own root.
 func (p *plan) addVolumes() {
 	if p.Workdir == "/" { // no volume can cover the root
-		p.Workdir, p.startDir = "", "/"
+		p.Workdir, p.StartDir = "", "/"
 	}
 	p.Workdir = cmp.Or(p.Workdir, DefaultWorkdir)
-	p.startDir = cmp.Or(p.startDir, p.Workdir)
+	p.StartDir = cmp.Or(p.StartDir, p.Workdir)
+	p.Home, p.Temp = homeDir, "/tmp"
 	own := []string{homeDir}
 	if p.Secludes {
 		own = append(own, secludedDir)

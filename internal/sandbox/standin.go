@@ -4,7 +4,7 @@ import "context"
 
 type standInKey struct{}
 
-// WithStandIn returns a context under which [Provider.Open] gives the boxes of open.
+// WithStandIn returns a context under which [Lease.Open] gives the boxes of open.
 // It is for tests/simulation, whose fake clock stands still while a real process runs.
 func WithStandIn(ctx context.Context, open func(Spec) (Box, error)) context.Context {
 	return context.WithValue(ctx, standInKey{}, open)

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/interpose/interpose/internal/proc"
 	"github.com/interpose/interpose/internal/workspace"
@@ -24,9 +25,14 @@ type unconfined struct {
 
 	mu      sync.Mutex
 	started []*proc.Process
+
+	// No limit holds here, but a neighbour that fills the disk is still noticed.
+	lease   *Lease
+	looking sync.Mutex
+	disk    gauge
 }
 
-func openUnconfined(spec Spec) (Box, error) {
+func (l *Lease) openUnconfined(spec Spec) (Box, error) {
 	home, temp := filepath.Join(spec.Dir, "home"), filepath.Join(spec.Dir, "tmp")
 	if err := errors.Join(os.MkdirAll(home, 0o700), os.MkdirAll(temp, 0o700)); err != nil {
 		return nil, err
@@ -36,11 +42,33 @@ func openUnconfined(spec Spec) (Box, error) {
 		return nil, err
 	}
 	inside := Inside{URL: "http://" + listener.Addr().String(), Workspace: spec.Workspace, Dir: spec.Workspace, Home: home, Program: spec.Program}
-	return &unconfined{inside: inside, temp: temp, server: newEndpoint(listener)}, nil
+	b := &unconfined{inside: inside, temp: temp, server: newEndpoint(listener), lease: l}
+	b.disk = gauge{folders: []string{spec.Dir, spec.Workspace}, disks: []string{spec.Dir}}
+	b.disk.reset()
+	return b, nil
 }
 
-func (b *unconfined) Inside() Inside       { return b.inside }
-func (b *unconfined) Serve(h http.Handler) { b.server.serve(h) }
+func (b *unconfined) Inside() Inside { return b.inside }
+
+func (b *unconfined) Serve(h http.Handler) {
+	b.server.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		b.lookAtDisk()
+		h.ServeHTTP(w, r)
+	}))
+}
+
+func (b *unconfined) lookAtDisk() {
+	b.looking.Lock()
+	defer b.looking.Unlock()
+	b.disk.look(NoLimit, false)
+	switch {
+	case !b.disk.last.full:
+	case b.disk.filledByBox():
+		b.lease.note(strain{Met: []string{Disk}}, Machine{DiskBytes: NoLimit})
+	default:
+		b.lease.note(strain{Starved: Disk}, Machine{})
+	}
+}
 
 func (b *unconfined) Run(ctx context.Context, c Command) (Result, error) {
 	if ctx.Err() != nil {
@@ -74,12 +102,17 @@ func (b *unconfined) run(ctx context.Context, c Command, output *os.File) (int, 
 	b.mu.Lock()
 	b.started = append(b.started, p)
 	b.mu.Unlock()
-	select {
-	case <-p.Exited():
-		return p.Wait()
-	case <-ctx.Done():
-		p.Stop()
-		return -1, context.Cause(ctx)
+	defer b.lookAtDisk()
+	for looks := time.Tick(lookInterval); ; {
+		select {
+		case <-looks:
+			b.lookAtDisk()
+		case <-p.Exited():
+			return p.Wait()
+		case <-ctx.Done():
+			p.Stop()
+			return -1, context.Cause(ctx)
+		}
 	}
 }
 

@@ -107,6 +107,7 @@ func (p *planner) agentEnvironment() Environment {
 	config.DockerImage, config.Workdir = cmp.Or(t.Image, config.DockerImage), cmp.Or(t.Workdir, config.Workdir)
 	environment := p.environment("environment", config, filepath.Join(t.Harbor.Dir, "environment"))
 	main := &environment.Services[0]
+	main.DiskBytes = t.DiskBytes
 	main.MemoryBytes, main.CPUs, main.Pids = cmp.Or(t.MemoryBytes, main.MemoryBytes), cmp.Or(t.CPUs, main.CPUs), cmp.Or(t.Pids, main.Pids)
 	return environment
 }
@@ -132,7 +133,7 @@ func (p *planner) environment(section string, config environmentConfig, dir stri
 	main := &e.Services[0]
 	main.Env = append(main.Env, env...)
 	main.Workdir = cmp.Or(config.Workdir, main.Workdir)
-	main.MemoryBytes, main.CPUs = cmp.Or(main.MemoryBytes, parseSize(config.memory())), cmp.Or(main.CPUs, config.CPUs)
+	main.MemoryBytes, main.CPUs = cmp.Or(main.MemoryBytes, ParseSize(config.memory())), cmp.Or(main.CPUs, config.CPUs)
 	main.Image = cmp.Or(main.Image, config.DockerImage)
 	hasDockerfile := exists(dir, "Dockerfile")
 	if hasDockerfile && config.DockerImage == "" && main.Build == "" {

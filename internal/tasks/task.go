@@ -93,7 +93,8 @@ func Parse(data []byte) (*Task, error) {
 		{"check_timeout", duration(&t.CheckTimeout)},
 		{"workdir", t.readWorkdir},
 		{"image", t.readImage},
-		{"memory", t.readMemory},
+		{"memory", size(&t.MemoryBytes)},
+		{"disk_limit", size(&t.DiskBytes)},
 		{"cpus", positive(&t.CPUs)},
 		{"pids", positive(&t.Pids)},
 		{"harbor", t.readHarbor},
@@ -232,18 +233,20 @@ func (t *Task) readImage(raw json.RawMessage) error {
 
 var sizePattern = regexp.MustCompile(`^(?i)([0-9.]+) ?([kmgt])i?b?$`)
 
-func (t *Task) readMemory(raw json.RawMessage) error {
-	var written string
-	_ = json.Unmarshal(raw, &written)
-	t.MemoryBytes = parseSize(written)
-	if t.MemoryBytes <= 0 {
-		return errors.New(`must be a size with its unit, such as "512M" or "2G"`)
+func size(into *int64) func(json.RawMessage) error {
+	return func(raw json.RawMessage) error {
+		var written string
+		_ = json.Unmarshal(raw, &written)
+		*into = ParseSize(written)
+		if *into <= 0 {
+			return errors.New(`must be a size with its unit, such as "512M" or "2G"`)
+		}
+		return nil
 	}
-	return nil
 }
 
-// parseSize returns 0 for what is no size.
-func parseSize(written string) int64 {
+// ParseSize reads a size with its unit, such as 512M. It returns 0 for what is no size.
+func ParseSize(written string) int64 {
 	m := sizePattern.FindStringSubmatch(written)
 	if m == nil {
 		return 0

@@ -42,8 +42,12 @@ var build = sync.OnceValues(func() (string, error) {
 		return "", fmt.Errorf("lock the build: %w", err)
 	}
 	path := filepath.Join(root, "bin", "interpose")
-	_, err = goCommand("build", "-o", path, filepath.Join(root, "cmd", "interpose"))
-	return path, err
+	cmd := exec.Command("sh", "cmd/interpose/build", path)
+	cmd.Dir = root
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build interpose: %w\n%s", err, out)
+	}
+	return path, nil
 })
 
 func goCommand(args ...string) (string, error) {

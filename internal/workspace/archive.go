@@ -10,6 +10,8 @@ import (
 	"path"
 	"path/filepath"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Files cross into and out of a sandbox as tar archives of one file or folder. Its
@@ -115,8 +117,7 @@ func Unpack(r io.Reader, target string, how Unpacking) error {
 		return err
 	}
 	if how.Replace {
-		_ = empty(target) // all that can be done to a mount point
-		_ = Remove(target)
+		_ = Remove(target) // a mount point is only emptied
 	}
 	folder := target
 	if header.Name == "." && header.Typeflag != tar.TypeDir {
@@ -206,16 +207,16 @@ func Chown(target string, owner Owner) error {
 	if info, err := os.Lstat(target); err != nil || !info.IsDir() {
 		return err
 	}
-	root, err := os.OpenRoot(target)
+	c, err := openCursor(target)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	return walkRoot(root, ".", func(name string, _ fs.FileInfo) (bool, error) {
-		err := root.Lchown(name, owner.UID, owner.GID)
+	defer c.close()
+	return c.walk(visitor{visit: func(name string, _ *status) (bool, error) {
+		err := unix.Fchownat(c.fd, name, owner.UID, owner.GID, unix.AT_SYMLINK_NOFOLLOW)
 		if errors.Is(err, syscall.EROFS) { // a mount that nobody has changed
 			return false, nil
 		}
-		return true, err
-	})
+		return true, c.fault("chown", name, err)
+	}})
 }

@@ -73,9 +73,13 @@ func lockScratch(dir string) (*Scratch, error) {
 	return &Scratch{dir, lock}, nil
 }
 
+// Workspace returns the path of the one folder in it that may be an overlay: see [Template].
+func (s *Scratch) Workspace() string { return filepath.Join(s.Dir, "workspace") }
+
 // Close removes the folder.
 func (s *Scratch) Close() error {
 	defer s.lock.Close()
+	unmount(s.Workspace())
 	return Remove(s.Dir)
 }
 

@@ -1,6 +1,7 @@
 // Package workspace copies, reads and removes folders that a policy has had its
 // hands on. Nothing here follows a link out of such a folder, blocks on a FIFO,
-// or is stopped by permissions. Call it only while no process of the policy runs.
+// or is stopped by permissions, and a deep folder or a sparse file costs only its real size.
+// Unless a function says otherwise, call it only while no process of the policy runs.
 package workspace
 
 import (
@@ -12,121 +13,33 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
+
+	"golang.org/x/sys/unix"
 )
-
-// walk visits the folders, files and links below dir, but for the hidden ones.
-// Those are known by identity, so another name or a hard link does not show them.
-func walk(dir string, hidden []string, visit func(from *os.Root, name string, info fs.FileInfo) error) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	skip := Locate(hidden)
-	return walkRoot(root, ".", func(name string, info fs.FileInfo) (bool, error) {
-		special := info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0
-		if special || slices.ContainsFunc(skip, func(f File) bool { return os.SameFile(f.FileInfo, info) }) {
-			return false, nil
-		}
-		return true, visit(root, name, info)
-	})
-}
-
-// walkRoot visits what is below dir in order of name, and enters a folder if
-// visit says so. Unlike [fs.WalkDir] it takes names that are not UTF-8.
-func walkRoot(root *os.Root, dir string, visit func(name string, info fs.FileInfo) (enter bool, err error)) error {
-	folder, err := root.Open(dir)
-	if err != nil {
-		return err
-	}
-	names, err := folder.Readdirnames(-1)
-	folder.Close()
-	if err != nil {
-		return err
-	}
-	slices.Sort(names)
-	for _, name := range names {
-		name = path.Join(dir, name)
-		info, err := root.Lstat(name)
-		if err != nil {
-			return err
-		}
-		enter, err := visit(name, info)
-		if err == nil && enter && info.IsDir() {
-			err = walkRoot(root, name, visit)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Copy copies what is in the folder from into the folder to, over what is there.
-// Links stay links, and the hidden paths and special files are left out.
-func Copy(from, to string, hidden []string) error {
-	target, err := os.OpenRoot(to)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	return walk(from, append(slices.Clip(hidden), to), func(source *os.Root, name string, info fs.FileInfo) error {
-		if old, err := target.Lstat(name); err == nil {
-			if old.IsDir() && info.IsDir() {
-				return nil
-			}
-			if err := target.RemoveAll(name); err != nil {
-				return err
-			}
-		}
-		switch {
-		case info.IsDir():
-			return target.Mkdir(name, info.Mode().Perm()|0o700)
-		case info.Mode().IsRegular():
-			return copyFile(source, target, name, info)
-		}
-		link, err := source.Readlink(name)
-		if err != nil {
-			return err
-		}
-		return target.Symlink(link, name)
-	})
-}
-
-func copyFile(source, target *os.Root, name string, info fs.FileInfo) error {
-	in, err := source.Open(name)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := target.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	// Build tools go by the times.
-	return errors.Join(err, out.Close(), target.Chtimes(name, info.ModTime(), info.ModTime()))
-}
 
 // Digest identifies what [Copy] would copy.
 func Digest(dir string, hidden []string) (string, error) {
-	sum := sha256.New()
-	err := walk(dir, hidden, func(root *os.Root, name string, info fs.FileInfo) error {
-		link, _ := root.Readlink(name)
-		fmt.Fprintf(sum, "%q %v %q\n", name, info.Mode()&(fs.ModeType|0o100), link)
-		if !info.Mode().IsRegular() {
-			return nil
+	c, err := openCursor(dir)
+	if err != nil {
+		return "", err
+	}
+	defer c.close()
+	sum, skip, buffer := sha256.New(), identify(hidden), make([]byte, 1<<17)
+	types := map[uint32]fs.FileMode{unix.S_IFDIR: fs.ModeDir, unix.S_IFLNK: fs.ModeSymlink}
+	err = c.walk(visitor{visit: func(name string, s *status) (bool, error) {
+		if !isCopied(s, skip) {
+			return false, nil
 		}
-		f, err := root.Open(name)
-		if err != nil {
-			return err
+		e, content, err := reader{cursor: c}.read(name, s)
+		fmt.Fprintf(sum, "%q %v %q\n", c.path(name), types[e.Kind]|fs.FileMode(e.Perm&0o100), e.Link)
+		if content == nil {
+			return true, err
 		}
-		defer f.Close()
-		fmt.Fprintln(sum, info.Size())
-		_, err = io.Copy(sum, f)
-		return err
-	})
+		defer content.Close()
+		fmt.Fprintln(sum, e.Size)
+		_, err = io.CopyBuffer(sum, io.LimitReader(content, e.Size), buffer)
+		return false, err
+	}})
 	return fmt.Sprintf("%x", sum.Sum(nil)), err
 }
 
@@ -175,22 +88,26 @@ func Defuse(dir, alias string) error {
 		return err
 	}
 	defer root.Close()
+	c, err := openCursor(dir)
+	if err != nil {
+		return err
+	}
+	defer c.close()
 	var links []string
-	err = walkRoot(root, ".", func(name string, info fs.FileInfo) (bool, error) {
-		switch mode := info.Mode(); {
-		case mode.IsDir():
-			return true, root.Chmod(name, mode.Perm()|0o700)
-		case mode.IsRegular():
-			if mode&0o400 == 0 || mode&(fs.ModeSetuid|fs.ModeSetgid) != 0 {
-				return false, root.Chmod(name, mode.Perm()|0o400)
-			}
-			return false, nil
-		case mode&fs.ModeSymlink != 0:
-			links = append(links, name)
-			return false, bend(root, name, alias)
+	err = c.walk(visitor{visit: func(name string, s *status) (bool, error) {
+		switch {
+		case s.isDir() && s.mode()&0o7700 != 0o700:
+			return true, c.chmod(name, s.perm()|0o700)
+		case s.kind() == unix.S_IFREG && s.mode()&0o6400 != 0o400:
+			return false, c.chmod(name, s.perm()|0o400)
+		case s.isDir(), s.kind() == unix.S_IFREG:
+			return true, nil
+		case s.kind() == unix.S_IFLNK && len(c.trail) <= deepestLink:
+			links = append(links, c.path(name))
+			return false, bend(root, c.path(name), alias)
 		}
-		return false, root.Remove(name)
-	})
+		return false, c.remove(name)
+	}})
 	for _, name := range links {
 		if _, broken := root.Stat(name); err == nil && broken != nil {
 			err = root.Remove(name)
@@ -198,6 +115,9 @@ func Defuse(dir, alias string) error {
 	}
 	return err
 }
+
+// deepestLink is how many folders down [Defuse] keeps a link. The cost of checking one grows with its depth.
+const deepestLink = 100
 
 // bend makes a link relative if it is an absolute one into alias.
 func bend(root *os.Root, name, alias string) error {
@@ -214,55 +134,29 @@ func bend(root *os.Root, name, alias string) error {
 
 // Remove removes dir and all in it.
 func Remove(dir string) error {
-	parent, err := os.OpenRoot(filepath.Dir(dir))
+	parent, err := openCursor(filepath.Dir(dir))
 	if err != nil {
 		return err
 	}
-	defer parent.Close()
-	return remove(parent, filepath.Base(dir))
+	defer parent.close()
+	return parent.remove(filepath.Base(dir))
 }
 
-// empty removes all that is in dir, if that is a folder and no link to one.
-func empty(dir string) error {
-	if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
-		return err
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return walkRoot(root, ".", func(name string, _ fs.FileInfo) (bool, error) { return false, remove(root, name) })
-}
-
+// remove is [Remove] for a path below root.
 func remove(root *os.Root, name string) error {
-	if root.RemoveAll(name) == nil {
+	if err := root.Remove(name); err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	// Go's module cache, for one, is made of read-only folders.
-	unlock := func(name string, info fs.FileInfo) (bool, error) {
-		return info.IsDir() && root.Chmod(name, 0o700) == nil, nil
-	}
-	if info, err := root.Lstat(name); err == nil {
-		if enter, _ := unlock(name, info); enter {
-			_ = walkRoot(root, name, unlock) // what is left shows below
-		}
-	}
-	return root.RemoveAll(name)
-}
-
-// Move makes from the new folder to, also on another file system.
-func Move(from, to string) error {
-	if os.Rename(from, to) == nil {
-		return nil
-	}
-	return Clone(from, to)
-}
-
-// Clone makes the new folder to a [Copy] of from.
-func Clone(from, to string) error {
-	if err := os.Mkdir(to, 0o700); err != nil {
+	folder, err := root.OpenFile(path.Dir(name), folderFlags, 0)
+	if err != nil {
 		return err
 	}
-	return Copy(from, to, nil)
+	defer folder.Close()
+	fd, err := unix.Openat(int(folder.Fd()), ".", folderFlags, 0)
+	if err != nil {
+		return err
+	}
+	parent := &cursor{fd: fd}
+	defer parent.close()
+	return parent.remove(path.Base(name))
 }

@@ -53,9 +53,7 @@ func TestNothingFollowsALinkOrBlocksOnAFIFO(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	if err := empty(dir); err != nil {
-		t.Error(err)
-	}
+	dir = t.TempDir()
 	sh(t, dir, trap)
 	if err := Remove(dir); err != nil {
 		t.Error(err)

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -15,14 +14,13 @@ import (
 	"testing"
 
 	"github.com/interpose/interpose/internal/scripted"
-	"github.com/interpose/interpose/internal/testbin"
 )
 
 // strays leaves processes in the background, in a new session, and with no parent.
 const strays = `sleep 601 >/dev/null 2>&1 & (setsid sleep 602 >/dev/null 2>&1 &); (setsid sh -c 'setsid sleep 603 &' >/dev/null 2>&1 &)`
 
 func TestWorkIsDoneAndNoProcessOutlivesIt(t *testing.T) {
-	each(t, slices.Concat(everySandbox, realAgents), func(r *rig) {
+	each(t, slices.Concat(withMusl(everySandbox), realAgents, farAgents), func(r *rig) {
 		r.write("guard.py", `from interpose import ToolMessage, on_tool_call
 @on_tool_call
 def guard(call):
@@ -43,10 +41,7 @@ def guard(call):
 
 func TestRemovingTheProgramChangesNothingForItsRun(t *testing.T) {
 	each(t, append(slices.Clip(everySandbox), setting{"bwrap", "codex"}), func(r *rig) {
-		r.binary = r.path("interpose")
-		if err := exec.Command("cp", testbin.Path(r), r.binary).Run(); err != nil {
-			r.Fatal(err)
-		}
+		r.copyBinary()
 		// The file goes before the first rollout: the guard is loaded earlier than that.
 		r.write("guard.py", `import os, interpose
 os.remove("interpose")
@@ -89,11 +84,11 @@ func TestCommandsCannotReadWhatJudgesThem(t *testing.T) {
 }
 
 func TestCommandsHaveNoPrivilegesAndWriteOnlyTheirOwn(t *testing.T) {
-	each(t, confining, func(r *rig) {
+	each(t, withMusl(confining), func(r *rig) {
 		r.write("shown/file", "")
 		r.flags = []string{"--mount", r.path("shown")}
 		r.start(r.tasks(fields{"check": "test -e mine && test ! -e ~/mine && test ! -e /tmp/mine"}), script(
-			"for d in / /bin /etc /.interpose/sockets "+r.path("shown")+" /tmp ~ .; do touch $d/mine 2>/dev/null && echo -n \"$d \"; done",
+			"for d in / /bin /etc /.interpose "+r.path("shown")+" /tmp ~ .; do touch $d/mine 2>/dev/null && echo -n \"$d \"; done",
 			"grep -e CapEff -e CapBnd -e NoNewPrivs /proc/self/status; cat /proc/1/cmdline",
 		))
 		r.expect("completed 1")
@@ -145,7 +140,7 @@ func TestOnlyAllowedHostsAreReached(t *testing.T) {
 }
 
 func TestCtrlCSealsAsInterrupted(t *testing.T) {
-	each(t, everySandbox, func(r *rig) {
+	each(t, withMusl(everySandbox), func(r *rig) {
 		r.start(r.tasks(fields{"check": "true"}), script(strays+"; sleep 600"))
 		r.await("sleep 600")
 		r.cmd.Process.Signal(os.Interrupt)
@@ -157,7 +152,7 @@ func TestCtrlCSealsAsInterrupted(t *testing.T) {
 }
 
 func TestNothingOutlivesAKilledInterpose(t *testing.T) {
-	each(t, everySandbox, func(r *rig) {
+	each(t, withMusl(everySandbox), func(r *rig) {
 		tasks := r.tasks(fields{"check": "true"})
 		r.start(tasks, script(strays+"; sleep 600"))
 		r.await("sleep 600")
@@ -173,7 +168,7 @@ func TestNothingOutlivesAKilledInterpose(t *testing.T) {
 }
 
 func TestDeadSandboxIsNotBlamedOnTheHarness(t *testing.T) {
-	each(t, confining, func(r *rig) {
+	each(t, withMusl(confining), func(r *rig) {
 		r.start(r.tasks(fields{"check": "true"}), script("sleep 600"))
 		r.await("sleep 600")
 		syscall.Kill(r.await("/.interpose/init"), syscall.SIGKILL)
@@ -182,7 +177,7 @@ func TestDeadSandboxIsNotBlamedOnTheHarness(t *testing.T) {
 }
 
 func TestDeadHarnessIsNotBlamedOnTheSandbox(t *testing.T) {
-	each(t, everySandbox, func(r *rig) {
+	each(t, withMusl(everySandbox), func(r *rig) {
 		r.flags = []string{"--harness", "command", "--harness-command", "kill -9 $$"}
 		r.start(r.tasks(fields{"check": "true"}), script())
 		r.expect("failed/harness null")
@@ -191,7 +186,7 @@ func TestDeadHarnessIsNotBlamedOnTheSandbox(t *testing.T) {
 
 // A dead sandbox is run again, which would give the policy a second try.
 func TestCommandsCannotEndTheirSandbox(t *testing.T) {
-	each(t, confining, func(r *rig) {
+	each(t, withMusl(confining), func(r *rig) {
 		r.start(r.tasks(fields{"check": "test -e sent"}),
 			script("grep -q interpose/init /proc/1/cmdline && for s in TERM SEGV STOP KILL; do kill -$s 1; done && touch sent"))
 		r.expect("completed 1")
@@ -236,7 +231,7 @@ func TestCorrectProgramsWork(t *testing.T) {
 			"getent hosts localhost", "id -un", "test -w /dev/shm", "test -w /var/tmp", "echo a >/dev/stdout", "cat <(echo b)", "test -c /dev/ptmx",
 			"touch a && tar --owner=1234 --group=1234 -cf a.tar a && mkdir x && tar -xf a.tar -C x",
 		}
-		if r.sandbox != "none" {
+		if !strings.HasSuffix(r.sandbox, "none") {
 			programs = append(programs, `getent hosts "$HOSTNAME"`)
 		}
 		all := "set -ex; " + strings.Join(programs, "; ")
@@ -248,7 +243,7 @@ func TestCorrectProgramsWork(t *testing.T) {
 }
 
 func TestKeptProcessesServeTheCheckAndCannotReadIt(t *testing.T) {
-	each(t, confining, func(r *rig) {
+	each(t, withMusl(confining), func(r *rig) {
 		// Each time it is asked, the spy says what it can find of the task.
 		spy := `mkfifo ask told; while cat ask; do
 			grep -sah 'SECRE[T]' /.interpose-check/* /.interpose/secluded/.interpose-check/* /proc/*/root/.interpose-check/* /proc/*/environ >told

@@ -13,18 +13,36 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/interpose/interpose/internal/scripted"
 	"github.com/interpose/interpose/internal/testbin"
+	"github.com/interpose/interpose/tests/sandboxes/sshd"
 	"github.com/interpose/interpose/trace"
 )
 
-// podman is the engine that make-image set up.
-var podman string
+var (
+	// images is the folder that make-image filled, and podman the engine that it set up.
+	images, podman string
+	// sshCommand reaches the other machine, which has none of the agents.
+	sshCommand string
+	// apptainerBin holds Apptainer and its helpers.
+	apptainerBin = os.Getenv("INTERPOSE_TOOLS") + "/apptainer/env/bin"
+)
+
+var sif = sync.OnceValue(func() string {
+	cmd := exec.Command(apptainerBin+"/apptainer", "--silent", "build", images+"/test.sif", images+"/root")
+	cmd.Env = []string{"PATH=" + apptainerBin + ":/usr/bin:/bin", "HOME=" + images}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		log.Printf("apptainer build: %v\n%s", err, out)
+	}
+	return images + "/test.sif"
+})
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "podman")
@@ -34,8 +52,15 @@ func TestMain(m *testing.M) {
 	if out, err := exec.Command("./make-image", dir).CombinedOutput(); err != nil {
 		log.Fatalf("make-image: %v\n%s", err, out)
 	}
-	podman = filepath.Join(dir, "podman")
+	os.Chmod(dir, 0o755) // for nobody
+	images, podman = dir, filepath.Join(dir, "podman")
+	var stop func()
+	sshCommand, stop, err = sshd.Start(filepath.Join(dir, "sshd"), os.Getenv("INTERPOSE_TOOLS")+"/agents")
+	if err != nil {
+		log.Fatal(err)
+	}
 	m.Run()
+	stop()
 	// "podman system reset" would also remove the user's own networks.
 	exec.Command(podman, "rmi", "--all", "--force").Run()
 	exec.Command("umount", filepath.Join(dir, "storage/overlay")).Run()
@@ -49,24 +74,35 @@ var (
 	none      = setting{"none", "bash"}
 	bwrap     = setting{"bwrap", "bash"}
 	container = setting{"container", "bash"}
+	apptainer = setting{"apptainer", "bash"}
+	// musl has neither bash nor curl, so it is left out of the tests whose scripts need them.
+	musl = setting{"musl", "bash"}
+	// These are behind ssh: in bwrap, and with nothing around the agent.
+	remote     = setting{"remote", "bash"}
+	remoteNone = setting{"remote-none", "bash"}
 
-	everySandbox = []setting{none, bwrap, container}
-	confining    = []setting{bwrap, container}
+	confining    = []setting{bwrap, container, apptainer, remote}
+	everySandbox = []setting{none, bwrap, container, apptainer, remote, remoteNone}
 	realAgents   = []setting{{"bwrap", "claude"}, {"bwrap", "codex"}}
+	// farAgents are the real agents where a cluster would have them.
+	farAgents = []setting{{"apptainer", "claude"}, {"apptainer", "codex"}, {"remote", "claude"}, {"remote", "codex"}}
 )
+
+func withMusl(settings []setting) []setting { return append(slices.Clip(settings), musl) }
 
 // rig is one use of "interpose run". Its folder holds the store, the tasks, the
 // user's home and the temporary folder.
 type rig struct {
 	*testing.T
 	setting
-	dir    string
-	binary string // testbin's if empty
-	flags  []string
-	model  *scripted.Model
-	cmd    *exec.Cmd
-	stdout bytes.Buffer
-	stderr bytes.Buffer
+	dir     string
+	binary  string   // testbin's if empty
+	wrapper []string // goes before the binary
+	flags   []string
+	model   *scripted.Model
+	cmd     *exec.Cmd
+	stdout  bytes.Buffer
+	stderr  bytes.Buffer
 }
 
 func each(t *testing.T, settings []setting, test func(*rig)) {
@@ -123,16 +159,14 @@ func (r *rig) start(tasks string, next func(scripted.Request) scripted.Step) {
 		r.Fatal(err)
 	}
 	r.Cleanup(stop)
-	args := []string{"run", tasks, "--json", "--model-url", url, "--sandbox", r.sandbox, "--harness", r.harness}
-	if r.sandbox == "container" {
-		args = append(args, "--container-engine", podman, "--image", "localhost/test")
-	}
+	program := []string{cmp.Or(r.binary, testbin.Path(r)), "run", tasks, "--json", "--model-url", url, "--harness", r.harness}
+	args := slices.Concat(r.wrapper, program, r.sandboxFlags(), r.flags)
 	r.stdout.Reset()
 	r.stderr.Reset()
-	r.cmd = exec.CommandContext(r.Context(), cmp.Or(r.binary, testbin.Path(r)), append(args, r.flags...)...)
+	r.cmd = exec.CommandContext(r.Context(), args[0], args[1:]...)
 	r.cmd.Dir, r.cmd.Stdout, r.cmd.Stderr = r.dir, &r.stdout, &r.stderr
 	r.cmd.Env = []string{
-		"PATH=" + os.Getenv("INTERPOSE_TOOLS") + "/agents/node_modules/.bin:" + os.Getenv("PATH"),
+		"PATH=" + os.Getenv("INTERPOSE_TOOLS") + "/agents/node_modules/.bin:" + os.Getenv("PATH") + ":" + apptainerBin,
 		"HOME=" + r.path("home"), "TMPDIR=" + r.path("tmp"), "INTERPOSE_MODEL_KEY=SECRET-key", "ftp_proxy=SECRET-proxy",
 	}
 	if err := r.cmd.Start(); err != nil {
@@ -140,11 +174,55 @@ func (r *rig) start(tasks string, next func(scripted.Request) scripted.Step) {
 	}
 }
 
+func (r *rig) sandboxFlags() []string {
+	switch r.sandbox {
+	case "container":
+		return []string{"--sandbox", "container", "--container-engine", podman, "--image", "localhost/test"}
+	case "musl":
+		return []string{"--sandbox", "container", "--container-engine", podman, "--image", "localhost/musl"}
+	case "apptainer":
+		return []string{"--sandbox", "apptainer", "--image", images + "/root"}
+	case "apptainer-sif":
+		return []string{"--sandbox", "apptainer", "--image", sif()}
+	case "remote":
+		return []string{"--sandbox", "remote", "--sandbox-command", r.ssh()}
+	case "remote-none":
+		return []string{"--sandbox", "remote", "--sandbox-command", r.ssh(), "--remote-sandbox", "none"}
+	case "remote-container":
+		// A command that takes its arguments as they are, as "kubectl exec" does. Podman's storage cannot span mount namespaces.
+		return []string{"--sandbox", "remote", "--sandbox-command", "env XDG_CACHE_HOME=" + images, "--remote-sandbox", "container", "--container-engine", podman}
+	}
+	return []string{"--sandbox", r.sandbox}
+}
+
+// ssh gives the far side the rig's temporary folder, so that what it leaves is found too.
+func (r *rig) ssh() string { return sshCommand + " env TMPDIR=" + r.path("tmp") }
+
+func (r *rig) copyBinary() {
+	r.binary = r.path("interpose")
+	if err := exec.Command("cp", testbin.Path(r), r.binary).Run(); err != nil {
+		r.Fatal(err)
+	}
+}
+
 // result is a line of --json.
 type result struct {
-	Status, Cause, Reason string
-	Reward                *float64
-	Scores                map[string]float64
+	Task, Status, Cause, Reason, Workspace string
+	Reward                                 *float64
+	Scores                                 map[string]float64
+}
+
+func (res result) outcome() string {
+	reward, _ := json.Marshal(res.Reward)
+	return fmt.Sprintf("%s %s", strings.TrimSuffix(res.Status+"/"+res.Cause, "/"), reward)
+}
+
+func (r *rig) results() (all []result) {
+	for line := range bytes.Lines(r.stdout.Bytes()) {
+		all = append(all, result{})
+		json.Unmarshal(line, &all[len(all)-1])
+	}
+	return all
 }
 
 // expect waits for the run, whose one rollout must have come to "status[/cause] reward"
@@ -153,8 +231,7 @@ func (r *rig) expect(want string) (res result) {
 	r.Helper()
 	r.cmd.Wait()
 	json.Unmarshal(r.stdout.Bytes(), &res)
-	reward, _ := json.Marshal(res.Reward)
-	if got := fmt.Sprintf("%s %s", strings.TrimSuffix(res.Status+"/"+res.Cause, "/"), reward); got != want {
+	if got := res.outcome(); got != want {
 		r.Errorf("got %s, want %s\n%s\ntools said: %q", got, want, &r.stderr, r.said())
 	}
 	if left, _ := os.ReadDir(r.path("tmp")); len(left) > 0 {

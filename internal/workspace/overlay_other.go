@@ -1,0 +1,9 @@
+//go:build !linux
+
+package workspace
+
+import "errors"
+
+func overlay(_, _ string) error { return errors.ErrUnsupported }
+
+func unmount(string) {}
