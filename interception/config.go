@@ -2,7 +2,7 @@
 //
 // A [Server] hosts any number of rollouts on one listener. Each is a [Session],
 // with its own path and key, under which it speaks the Chat Completions,
-// Messages and Responses APIs and the /tool protocol. Whatever crosses is put
+// Messages, Responses and Gemini APIs and the /tool protocol. Whatever crosses is put
 // to a chain of [Interceptor] values, and is committed to the store before the
 // harness sees it.
 //

@@ -51,7 +51,7 @@ class ToolMessage(Action):
 
 @dataclass(frozen=True)
 class Ask(Action):
-    """Hold the call until a person has allowed it. Without `--approvals` it is denied, and the model sees `question`."""
+    """Hold the call until a person allows it. Without `--approvals` it is denied, and the model sees `question`."""
 
     question: str
 

@@ -76,7 +76,9 @@ def test_ended_rollout_is_not_retried(provider, server, sdk):
     provider.play({"calls": [bash("a", "cat answers.json")]})
     rollout = server.open()
     agent = sdk(rollout["env"], stream=True)
-    with pytest.raises((openai.APIStatusError, anthropic.APIStatusError, errors.ClientError), match="read the answer key"):
+    with pytest.raises(
+        (openai.APIStatusError, anthropic.APIStatusError, errors.ClientError), match="read the answer key"
+    ):
         agent.step()
     assert agent.requests == 1
     assert server.seal(rollout)["reward"] == -1
@@ -164,12 +166,20 @@ def test_googles_chat_runs_functions_by_itself(provider, server, stream):
     nodes = server.seal(rollout)["nodes"]
     assert [n["parent"] for n in nodes] == [None, *range(len(nodes) - 1)]
     assert nodes[0]["message"]["content"][1]["image_url"]["url"] == "data:image/png;base64,//79+w=="
-    assert [n["message"] for n in nodes[2:5]] == [result("a", "no network"), result("b", "KEY=***"), result("c", "a.txt")]
+    assert [n["message"] for n in nodes[2:5]] == [
+        result("a", "no network"),
+        result("b", "KEY=***"),
+        result("c", "a.txt"),
+    ]
 
 
 def shell_output(call_id, stdout, code):
     outcome = {"type": "exit", "exit_code": code}
-    return {"type": "shell_call_output", "call_id": call_id, "output": [{"stdout": stdout, "stderr": "", "outcome": outcome}]}
+    return {
+        "type": "shell_call_output",
+        "call_id": call_id,
+        "output": [{"stdout": stdout, "stderr": "", "outcome": outcome}],
+    }
 
 
 @streamed_and_not
@@ -188,7 +198,11 @@ def test_shell_and_patch_tools(provider, serve, stream):
     server = serve("--model-api=chat")
     rollout = server.open()
     agent = Responses(rollout["env"], stream)
-    agent.tools = [{"type": "shell", "environment": {"type": "local"}}, {"type": "local_shell"}, {"type": "apply_patch"}]
+    agent.tools = [
+        {"type": "shell", "environment": {"type": "local"}},
+        {"type": "local_shell"},
+        {"type": "apply_patch"},
+    ]
 
     b, d, e, f, g = agent.ask().output
     assert [t["function"]["name"] for t in provider.requests[0]["tools"]] == ["shell", "local_shell", "apply_patch"]

@@ -89,8 +89,11 @@ func domainCondition(domain string) condition {
 // wrappers run the command that follows them.
 var wrappers = []string{"command", "env", "exec", "nice", "nohup", "stdbuf", "sudo", "time", "timeout", "xargs"}
 
-// maxParsed is the length of the longest command that is taken apart.
-const maxParsed = 64 << 10
+// A command is not taken apart if it has more than maxParsed bytes, or maxWrapped words after a wrapper.
+const (
+	maxParsed  = 64 << 10
+	maxWrapped = 200
+)
 
 // commandCondition holds if any simple command in the shell text matches.
 func commandCondition(pattern string) condition {
@@ -132,6 +135,9 @@ func mayRun(re *regexp.Regexp, args []*syntax.Word) bool {
 	starts := 1
 	if slices.Contains(wrappers, words[0]) {
 		starts = len(words)
+	}
+	if starts > maxWrapped {
+		return true
 	}
 	fixed, _ := re.LiteralPrefix()
 	for i := range starts {

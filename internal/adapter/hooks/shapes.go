@@ -118,6 +118,7 @@ func (s shaper) reading(name, key string, from ...string) shape {
 
 // writes returns each change as a Write or an Edit. A hook that takes only one of the two gets that.
 func (s shaper) writes() (all []shape) {
+	patch := cmp.Or(s.call.Arguments()["input"], any(s.call.RawArguments))
 	for _, w := range s.call.Writes() {
 		name, other := "Edit", "Write"
 		input, otherInput := object{"old_string": w.Old, "new_string": w.Text}, object{"content": w.Text}
@@ -130,7 +131,7 @@ func (s shaper) writes() (all []shape) {
 		}
 		input["file_path"] = s.forHook(w.Path)
 		if s.call.Name == patchTool {
-			input["command"] = cmp.Or(s.call.Arguments()["input"], any(s.call.RawArguments))
+			input["command"] = patch
 		}
 		all = append(all, shape{name: name, input: input, file: w.Path})
 	}
@@ -140,9 +141,10 @@ func (s shaper) writes() (all []shape) {
 // fileTool adds the tool's own name and arguments to its writes, for a hook that knows it by that name.
 func (s shaper) fileTool(writes []shape) []shape {
 	var own []shape
+	args := s.call.Arguments()
+	delete(args, "input")
 	for _, w := range writes {
-		input := s.call.Arguments()
-		delete(input, "input")
+		input := maps.Clone(args)
 		maps.Copy(input, w.input)
 		own = append(own, shape{name: s.call.Name, input: input, file: w.file})
 	}
