@@ -254,7 +254,7 @@ func TestBadSpecs(t *testing.T) {
 		"workers=0 a.py":                        "a number from 1 to 256",
 		"workers=2 command:true":                "only for",
 		"python=/no/python testdata/guard.py":   "install Python",
-		"agentsam=PreToolUse command:true":      "pre_tool_use",
+		"agentsam=onPreToolUze command:true":    "pre_tool_use",
 		"token_env=UNSET_TOKEN http://x/":       "UNSET_TOKEN is not set",
 		"http://ann:hunter2@x/":                 "holds credentials",
 		"https://x/?api_key=hunter2":            "holds credentials",
