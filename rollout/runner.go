@@ -50,6 +50,9 @@ type Config struct {
 	Sandbox Sandbox
 	// Workspace, if set, is a folder that each workspace starts as a copy of.
 	Workspace string
+	// Overlay asks for overlays in place of those copies also where renaming a
+	// folder then fails. Without it, they are used only where they look like copies.
+	Overlay bool
 	// Keep, if set, is the folder where each workspace ends up, named by its
 	// rollout's ID. Otherwise workspaces are removed.
 	Keep string
@@ -156,6 +159,11 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 			return nil, fmt.Errorf("workspace %q is not a folder", cfg.Workspace)
 		}
 	}
+	if cfg.Overlay {
+		if err := workspace.TryOverlay(); err != nil {
+			return nil, fmt.Errorf("--overlay: %w; start interpose with 'unshare --map-root-user --mount', and with TMPDIR on a local disk", err)
+		}
+	}
 	names := []string{checkScore, testsScore, trace.FaultScore}
 	for _, scorer := range cfg.Scorers {
 		if scorer.Name == "" || scorer.Score == nil {
@@ -183,7 +191,7 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 	}
 	workspace.Sweep()
 	r := &Runner{cfg: cfg, binary: binary, boxes: boxes, slots: make(chan struct{}, cfg.Concurrency)}
-	r.template = &workspace.Template{Dir: cfg.Workspace, Changed: func() {
+	r.template = &workspace.Template{Dir: cfg.Workspace, Loose: cfg.Overlay, Changed: func() {
 		r.warnOnce(cfg.Workspace + " has changed under running rollouts, which may see that; later ones start from a copy")
 	}}
 	return r, nil

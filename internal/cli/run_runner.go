@@ -25,6 +25,7 @@ type runnerFlags struct {
 	scoring scoringFlags
 
 	workspace    string
+	overlay      bool
 	keep         bool
 	retries      int
 	setupTimeout time.Duration
@@ -32,6 +33,7 @@ type runnerFlags struct {
 
 func (f *runnerFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.workspace, "workspace", "", "start each workspace as a copy of this `DIR`")
+	flags.BoolVar(&f.overlay, "overlay", false, "make workspaces overlays on --workspace also without root, where renaming one of its folders then fails")
 	flags.BoolVar(&f.keep, "keep", false, "keep each workspace, in a folder beside the store")
 	flags.IntVar(&f.retries, "retries", 0, "start a rollout again up to `N` times if the model server, the sandbox or the store failed")
 	flags.DurationVar(&f.setupTimeout, "setup-timeout", rollout.DefaultSetupTimeout, "the longest `DURATION` of a task's setup")
@@ -46,6 +48,7 @@ func (f *runnerFlags) runner(cmd *cobra.Command, store *storage.Store, server *i
 		return nil, nil, usagef("--retries cannot be negative, and --setup-timeout must be above 0")
 	}
 	cfg := rollout.Config{Server: server, Store: store, Workspace: f.workspace, Retries: f.retries, SetupTimeout: f.setupTimeout, Timeout: defaultAgentTimeout}
+	cfg.Overlay = f.overlay
 	var err error
 	if cfg.Harness, err = f.harness(cmd); err != nil {
 		return nil, nil, err

@@ -77,7 +77,7 @@ func (b *bwrap) resolve(_ context.Context, spec Spec) (plan, error) {
 	spec.Mounts = append(spec.Mounts, b.system...)
 	spec.Folders = append(slices.Clip(spec.Folders), "/dev/shm")
 	spec.Ordinary = false
-	return plan{Spec: spec, OwnUsers: os.Getuid() != 0}, nil
+	return plan{Spec: spec, OwnUsers: b.remapRoot || os.Getuid() != 0}, nil
 }
 
 func (b *bwrap) launch(_ context.Context, spec plan, output io.Writer) (link, error) {

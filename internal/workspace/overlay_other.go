@@ -4,6 +4,6 @@ package workspace
 
 import "errors"
 
-func overlay(_, _ string) error { return errors.ErrUnsupported }
+func overlay(_, _ string, _ bool) error { return errors.ErrUnsupported }
 
 func unmount(string) {}

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,6 +19,8 @@ import (
 // overlays on that. Where no overlay can be mounted, each is a copy.
 type Template struct {
 	Dir string
+	// Loose allows an overlay in which renaming one of the template's folders fails.
+	Loose bool
 	// Changed is called if the folder changes under workspaces that are overlays on it.
 	Changed func()
 
@@ -36,6 +39,17 @@ type base struct {
 	users int
 	// copied is nil while the overlays lie on the template itself.
 	copied *Scratch
+}
+
+// TryOverlay says why no loose overlay can be mounted here, or returns nil if one can.
+func TryOverlay() error {
+	s, err := NewScratch(rand.Text())
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	lower := filepath.Join(s.Dir, "lower")
+	return errors.Join(os.Mkdir(lower, 0o755), os.Mkdir(s.Workspace(), 0o755), overlay(lower, s.Workspace(), true))
 }
 
 // fewEntries is how many are quicker to copy than to mount.
@@ -86,7 +100,7 @@ func (t *Template) mount(dir string, hidden []string) (*base, error) {
 		lower = b.copied.Workspace()
 	}
 	defer b.tidy()
-	if overlay(lower, dir) != nil {
+	if overlay(lower, dir, t.Loose) != nil {
 		t.noOverlays = true
 		return nil, nil //nolint:nilerr // a copy will do
 	}

@@ -58,7 +58,7 @@ func main() {
 	}{
 		{"json", b.json}, {"sse", b.sse}, {"long", b.long}, {"dialects", b.dialects}, {"tokens", b.tokens}, {"python", b.python},
 		{"latency", b.latency}, {"memory", b.memory}, {"health", b.health}, {"store", b.store}, {"commands", b.commands},
-		{"chat", b.chat}, {"million", b.million},
+		{"chat", b.chat}, {"million", b.million}, {"workspaces", b.workspaces}, {"remote", b.remote},
 	} {
 		if wanted.MatchString(c.name) {
 			c.run()

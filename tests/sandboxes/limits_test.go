@@ -3,8 +3,6 @@
 package sandboxes_test
 
 import (
-	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"testing"
@@ -108,12 +106,7 @@ func TestRolloutOnADiskThatANeighbourFilledGetsNoReward(t *testing.T) {
 
 func TestSandboxesNeedNoRoot(t *testing.T) {
 	each(t, []setting{bwrap, apptainer, {"apptainer-sif", "bash"}}, func(r *rig) {
-		wrapper, _ := os.Getwd()
-		r.copyBinary()
-		r.wrapper = []string{"env", "INTERPOSE_TOOLS=" + os.Getenv("INTERPOSE_TOOLS"), wrapper + "/as-nobody"}
-		if err := exec.Command("chown", "-R", "65534:65534", r.dir).Run(); err != nil {
-			r.Fatal(err)
-		}
+		r.becomeNobody()
 		r.flags = []string{"--pids-limit", "300"}
 		for _, keep := range []bool{false, true} {
 			r.start(r.tasks(fields{"keep_processes": keep, "check": "grep -x 65534 user && grep -x 300 most"}), script("id -u > user; ulimit -u > most"))

@@ -205,6 +205,15 @@ func (r *rig) copyBinary() {
 	}
 }
 
+func (r *rig) becomeNobody() {
+	here, _ := os.Getwd()
+	r.copyBinary()
+	r.wrapper = []string{"env", "INTERPOSE_TOOLS=" + os.Getenv("INTERPOSE_TOOLS"), here + "/as-nobody"}
+	if err := exec.Command("chown", "-R", "65534:65534", r.dir).Run(); err != nil {
+		r.Fatal(err)
+	}
+}
+
 // result is a line of --json.
 type result struct {
 	Task, Status, Cause, Reason, Workspace string

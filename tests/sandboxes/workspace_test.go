@@ -45,3 +45,28 @@ def whole(workspace):
 		}
 	})
 }
+
+func TestOverlayIsForRootOrByChoice(t *testing.T) {
+	each(t, []setting{bwrap}, func(r *rig) {
+		for i := range 150 {
+			r.write(fmt.Sprint("repo/old/", i), "a")
+		}
+		tasks := r.tasks(fields{"check": "test $(ls new | wc -l) = 150 && grep -q '/workspace .* overlay ' /proc/self/mountinfo"})
+		play := func(want string, flags ...string) {
+			r.Helper()
+			r.flags = append(flags, "--workspace", "repo")
+			r.start(tasks, script("mv old new"))
+			r.expect(want)
+		}
+		play("completed 1")
+		r.becomeNobody()
+		play("completed 0")
+		play(" null", "--overlay")
+		if !strings.Contains(r.stderr.String(), "unshare --map-root-user") {
+			r.Errorf("got %s", &r.stderr)
+		}
+		r.wrapper = append(r.wrapper, "unshare", "--map-root-user", "--mount")
+		play("completed 0")
+		play("completed 1", "--overlay")
+	})
+}

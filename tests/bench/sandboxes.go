@@ -1,0 +1,99 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/interpose/interpose/internal/scripted"
+	"github.com/interpose/interpose/tests/sandboxes/sshd"
+)
+
+// runRollouts runs a prompt n times, and returns the CPU of all the processes. Each rollout must get the reward 1.
+func (b *bench) runRollouts(model string, n int, flags ...string) time.Duration {
+	args := []string{"run", "--prompt", "Go.", "-n", fmt.Sprint(n), "--json", "--model-url", model}
+	cmd := exec.CommandContext(b.ctx, b.binary(), append(args, flags...)...)
+	cmd.Dir = b.dir()
+	out, err := cmd.CombinedOutput()
+	if err != nil || strings.Count(string(out), `"reward":1,`) != n {
+		check(fmt.Errorf("rollouts went wrong (%w): %s", err, out))
+	}
+	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+}
+
+// workspaces compares rollouts on a large folder with the same on an empty one.
+func (b *bench) workspaces() {
+	const rollouts, folders, files = 20, 200, 100
+	empty, large := b.dir(), b.dir()
+	defer os.RemoveAll(large)
+	for i := range folders * files {
+		path := filepath.Join(large, fmt.Sprint(i/files), fmt.Sprint(i, ".py"))
+		check(os.MkdirAll(filepath.Dir(path), 0o755))
+		check(os.WriteFile(path, []byte(strings.Repeat("x = 1\n", 200)), 0o644))
+	}
+	steps := []scripted.Step{{Shell: []string{"ls"}}, {Shell: []string{"mkdir -p 7; echo y = 2 >> 7/700.py"}}, {Say: "Done."}}
+	model := httptest.NewServer(&scripted.Model{Next: scripted.New(scripted.Conversation{Steps: steps}).Next})
+	defer model.Close()
+
+	var onEmpty, onLarge []float64
+	for range *rounds {
+		for folder, all := range map[string]*[]float64{empty: &onEmpty, large: &onLarge} {
+			cpu := b.runRollouts(model.URL, rollouts, "--sandbox", "bwrap", "--workspace", folder, "--check", "grep -q y 7/700.py")
+			*all = append(*all, cpu.Seconds())
+		}
+	}
+	base, cost := quantile(onEmpty, 0.5), quantile(onLarge, 0.5)
+	b.row("20 rollouts on 20,000 files", fmt.Sprintf("%.2f s of CPU, %.2f x the %.2f s on an empty folder", cost, cost/base, base), "2 x", cost <= 2*base)
+}
+
+// remote compares the turns of an agent behind ssh with those of one that has no sandbox. Each calls a
+// tool that does not exist, so the time from one reply to the next request is all proxy and stream.
+func (b *bench) remote() {
+	const turns = 100
+	command, stop, err := sshd.Start(b.dir())
+	check(err)
+	defer stop()
+	var steps []scripted.Step
+	for range turns {
+		steps = append(steps, scripted.Step{Calls: []scripted.Call{{Name: "nothing", Arguments: "{}"}}})
+	}
+	script := &scripted.Model{Next: scripted.New(scripted.Conversation{Steps: append(steps, scripted.Step{Say: "Done."})}).Next}
+
+	measure := func(flags ...string) (gaps []float64) {
+		times := make(chan time.Time, 4*turns)
+		model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method != http.MethodPost {
+				script.ServeHTTP(w, r)
+				return
+			}
+			times <- time.Now()
+			reply := httptest.NewRecorder()
+			script.ServeHTTP(reply, r)
+			times <- time.Now()
+			w.Header().Set("Content-Type", reply.Header().Get("Content-Type"))
+			_, _ = io.Copy(w, reply.Body)
+		}))
+		defer model.Close()
+		b.runRollouts(model.URL, 1, append(flags, "--check", "true")...)
+		for <-times; len(times) > 1; {
+			replied := <-times
+			gaps = append(gaps, (<-times).Sub(replied).Seconds()*1000)
+		}
+		return gaps
+	}
+	var here, there []float64
+	for range *rounds {
+		here = append(here, measure("--sandbox", "none")...)
+		there = append(there, measure("--sandbox", "remote", "--sandbox-command", command, "--remote-sandbox", "bwrap")...)
+	}
+	near, far := quantile(here, 0.5), quantile(there, 0.5)
+	b.row("A turn behind `ssh`, on loopback", fmt.Sprintf("%.2f ms added: p50 %.2f ms, and %.2f ms with no sandbox", far-near, far, near), "under 5 ms", far-near < 5)
+}
