@@ -29,6 +29,8 @@ type capture struct {
 	// offset positions; or, if it cannot, its first skip numbers are passed over.
 	routing      *routing
 	offset, skip int
+	// offsetIgnored is true if the routing came whole all the same.
+	offsetIgnored bool
 
 	version   string
 	spanned   bool    // version is that of the first token, not the last

@@ -148,14 +148,14 @@ func (got *capture) takeRouting(text io.Reader) {
 }
 
 // experts returns the routing that came, for a sequence with this many positions. known
-// is the shape of the turn before.
-func (got *capture) experts(positions int, known []int) (*trace.Experts, error) {
+// is the shape of the turn before, and routing of that shape is wanted only from the position from.
+func (got *capture) experts(positions int, known []int, from int) (*trace.Experts, error) {
 	r := got.routing
 	if r.err != nil {
 		return nil, r.err
 	}
-	numbers := r.skipped + len(r.data)/2
-	e := &trace.Experts{Shape: r.shape, Data: r.data}
+	numbers := r.count()
+	e := &trace.Experts{Shape: r.shape}
 	switch {
 	case e.Shape != nil:
 	case got.offset+got.skip > 0:
@@ -166,12 +166,18 @@ func (got *capture) experts(positions int, known []int) (*trace.Experts, error) 
 	entry := product(e.Shape)
 	switch {
 	case entry > 0 && numbers == positions*entry && r.skipped%entry == 0:
-		e.Start = r.skipped / entry
+		e.Start, got.offsetIgnored = r.skipped/entry, r.skipped/entry < got.offset
 	case entry > 0 && numbers == (positions-got.offset)*entry && r.skipped == 0:
 		e.Start = got.offset
 	default:
 		return nil, fmt.Errorf("its %d numbers do not cover %d positions", numbers, positions)
 	}
+	unwanted := 0
+	if slices.Equal(known, e.Shape) {
+		unwanted = max(0, from-e.Start)
+	}
+	e.Start, e.Data = e.Start+unwanted, r.without(unwanted*entry)
+	got.routing = nil
 	return e, nil
 }
 
@@ -181,11 +187,11 @@ func (c *call) addedExperts(ctx context.Context, got *capture, t *trace.Tokens) 
 	if c.prior != nil {
 		known = c.prior.shape
 	}
-	e, err := got.experts(t.Shared+len(t.Prompt)+len(t.Completion)-1, known)
+	e, err := got.experts(t.Shared+len(t.Prompt)+len(t.Completion)-1, known, t.Shared-1)
 	if err != nil {
 		return nil, err
 	}
-	if e.Start < got.offset {
+	if got.offsetIgnored {
 		c.server.ignoresOffset.Store(true)
 	}
 	shared := 0
@@ -196,9 +202,6 @@ func (c *call) addedExperts(ctx context.Context, got *capture, t *trace.Tokens) 
 		if e, err = c.withEarlierRouting(ctx, e, got.prompt, shared); err != nil {
 			return nil, fmt.Errorf("the prompt changed earlier than was expected, and the engine was asked for the rest: %w", err)
 		}
-	}
-	if unwanted := shared - 1 - e.Start; unwanted > 0 {
-		e.Start, e.Data = shared-1, slices.Clone(e.Data[2*unwanted*product(e.Shape):])
 	}
 	return e, nil
 }
@@ -221,7 +224,7 @@ func (c *call) withEarlierRouting(ctx context.Context, e *trace.Experts, prompt 
 	if !samePrompt || again.routing == nil || e.Start > positions {
 		return nil, errors.New("it gave no routing for that prompt")
 	}
-	earlier, err := again.experts(positions+again.reply.Usage.CompletionTokens-1, e.Shape)
+	earlier, err := again.experts(positions+again.reply.Usage.CompletionTokens-1, e.Shape, shared-1)
 	if err != nil {
 		return nil, err
 	}

@@ -20,10 +20,34 @@ import (
 type routing struct {
 	// shape is that of one position, if the engine says.
 	shape []int
-	// data holds the numbers as uint16, less the first skipped of them.
+	// data holds the numbers, less the first skipped of them: as bytes if narrow, and else as uint16.
 	data    []byte
+	narrow  bool
 	skipped int
 	err     error
+}
+
+// count returns how many numbers the engine sent.
+func (r *routing) count() int {
+	if r.narrow {
+		return r.skipped + len(r.data)
+	}
+	return r.skipped + len(r.data)/2
+}
+
+// without returns data as uint16, less its first unwanted numbers.
+func (r *routing) without(unwanted int) []byte {
+	switch {
+	case r.narrow:
+		wide := make([]byte, 2*(len(r.data)-unwanted))
+		for i, expert := range r.data[unwanted:] {
+			wide[2*i] = expert
+		}
+		return wide
+	case unwanted > 0:
+		return slices.Clone(r.data[2*unwanted:])
+	}
+	return r.data
 }
 
 // textBlock is how much base64 is decoded at a time. It holds whole numbers of any width.
@@ -69,7 +93,8 @@ func (r *routing) readHeader(file []byte, skip int) (array []byte, width int) {
 	number := func(i int) int { n, _ := strconv.Atoi(string(m[i])); return n }
 	r.shape = []int{number(3), number(4)}
 	numbers := min(number(2), maxReplyWithTokens) * number(3) * number(4)
-	r.data = make([]byte, 0, 2*max(0, min(numbers-skip, maxReplyWithTokens/4)))
+	r.narrow = number(1) == 1
+	r.data = make([]byte, 0, min(number(1), 2)*max(0, min(numbers-skip, maxReplyWithTokens/4)))
 	end := 10 + int(binary.LittleEndian.Uint16(file[8:]))
 	return file[min(end, len(file)):], number(1)
 }
@@ -79,15 +104,13 @@ func (r *routing) add(array []byte, width int) {
 		r.err = errors.New("it ends in the middle of a number")
 		return
 	}
+	if r.narrow {
+		r.data = append(r.data, array...)
+		return
+	}
 	at := len(r.data)
 	r.data = slices.Grow(r.data, len(array)/width*2)[:at+len(array)/width*2]
 	into := r.data[at:]
-	if width == 1 {
-		for i, expert := range array {
-			into[2*i], into[2*i+1] = expert, 0
-		}
-		return
-	}
 	for i := range len(array) / width {
 		var wide [8]byte
 		copy(wide[:], array[i*width:(i+1)*width])

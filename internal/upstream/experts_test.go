@@ -78,7 +78,7 @@ func FuzzRouting(f *testing.F) {
 	f.Add(base64.StdEncoding.EncodeToString([]byte("\x93NUMPY\x01\x00\x40\x00{'descr': '|u1', 'fortran_order': False, 'shape': (2, 1, 1), } \n\x01\x02")), 1)
 	f.Fuzz(func(t *testing.T, text string, skip int) {
 		got := &capture{routing: readRouting(strings.NewReader(text), skip&3), skip: skip & 3}
-		if e, err := got.experts(2, []int{1}); err == nil && len(e.Data) != 2*(2-e.Start)*product(e.Shape) {
+		if e, err := got.experts(2, []int{1}, skip>>2&1); err == nil && len(e.Data) != 2*(2-e.Start)*product(e.Shape) {
 			t.Fatalf("%d bytes of the shape %v from position %d of 2", len(e.Data), e.Shape, e.Start)
 		}
 	})

@@ -29,6 +29,7 @@ type workload struct {
 	turns, atOnce     int
 	stream, withIDs   bool
 	hooks, upstreamed bool // no-op Python hooks; interpose streams from the model too
+	habits            bool // see [load.Habits]
 }
 
 var (
@@ -41,10 +42,16 @@ const (
 	interpose = "interpose"
 	verifiers = "verifiers"
 	rllm      = "rllm"
+	// firstRelease is interpose at commit c980a53.
+	firstRelease = "first-release"
 )
 
+// routers record nothing.
+var routers = []string{"vllm_router", "smg"}
+
 func (b *bench) json() {
-	b.againstFloor("50 turns, JSON", short, 3)
+	b.againstFloor("50 turns, JSON", short, 2)
+	b.againstRouters("50 turns, JSON", short)
 	b.againstPeers("50 turns, JSON", short, 10, verifiers, rllm)
 }
 
@@ -57,8 +64,18 @@ func (b *bench) sse() {
 }
 
 func (b *bench) long() {
-	b.againstFloor("500 turns", long, 2.5)
+	b.againstFloor("500 turns", long, 2)
+	b.againstRouters("500 turns", long)
 	b.againstPeers("500 turns", long, 20, verifiers, rllm)
+}
+
+func (b *bench) habits() {
+	w := short
+	w.habits = true
+	for _, other := range []string{floor, firstRelease} {
+		ours, base := b.pair(subject{interpose, w}, subject{other, w})
+		fmt.Printf("| Real agents' habits | %.2f ms, %.2f x the %s (%.2f ms) | | |\n", ours, ours/base, other, base)
+	}
 }
 
 func (b *bench) dialects() {
@@ -89,6 +106,16 @@ func (b *bench) python() {
 func (b *bench) againstFloor(name string, w workload, most float64) {
 	ours, base := b.pair(subject{interpose, w}, subject{floor, w})
 	b.row(name, fmt.Sprintf("%.2f ms, %.2f x the floor (%.2f ms)", ours, ours/base, base), fmt.Sprintf("at most %g x", most), ours <= most*base)
+}
+
+func (b *bench) againstRouters(name string, w workload) {
+	if !*peers {
+		return
+	}
+	for _, router := range routers {
+		ours, theirs := b.pair(subject{interpose, w}, subject{router, w})
+		b.row(name, fmt.Sprintf("%.2f ms, %.2f x %s (%.2f ms)", ours, ours/theirs, router, theirs), "at most 0.5 x", ours <= theirs/2)
+	}
 }
 
 func (b *bench) againstPeers(name string, w workload, least float64, names ...string) {
@@ -149,18 +176,21 @@ func (b *bench) round(s subject) float64 {
 		n := int(opened.Add(1))
 		target := load.Target{URL: server.URL, Key: "none"}
 		switch s.name {
-		case interpose:
+		case interpose, firstRelease:
 			target = must(server.Open(b.ctx))
 		case verifiers:
 			target.Key = server.Keys[n]
 		case rllm:
 			target.URL += "/sessions/" + strconv.Itoa(n)
 		}
-		c := load.NewConversation(target, s.dialect, s.stream, n)
-		for range turns {
-			check(c.Turn(b.ctx, server.Client))
+		turn := load.NewConversation(target, s.dialect, s.stream, n).Turn
+		if s.habits {
+			turn = load.NewHabits(target, n).Turn
 		}
-		if s.name == interpose {
+		for range turns {
+			check(turn(b.ctx, server.Client))
+		}
+		if target.ID != "" {
 			check(server.Seal(b.ctx, target))
 		}
 	}
@@ -189,11 +219,15 @@ func (b *bench) start(s subject, model string) (server *load.Server, debug strin
 	switch s.name {
 	case floor:
 		return must(load.Start(b.dir(), must(os.Executable()), "-floor", model)), ""
+	case firstRelease:
+		return b.serveWith(tool(firstRelease, "interpose"), model), ""
+	case routers[0], routers[1]:
+		return must(load.Start(b.dir(), tool(s.name, "python"), script("serve_router"), s.name, model)), ""
 	case verifiers, rllm:
 		if args = []string{script("serve_" + s.name), model}; s.hooks {
 			args = append(args, "hooks")
 		}
-		return must(load.Start(b.dir(), filepath.Join(os.Getenv("INTERPOSE_TOOLS"), s.name, "bin", "python"), args...)), ""
+		return must(load.Start(b.dir(), tool(s.name, "python"), args...)), ""
 	}
 	if s.hooks {
 		args = append(args, "--interceptor", script("noop"))
@@ -209,6 +243,11 @@ func (b *bench) start(s subject, model string) (server *load.Server, debug strin
 		args = append(args, "--pprof", debug)
 	}
 	return b.serve(model, args...), debug
+}
+
+// tool returns the path of a program that tests/bench/install has installed.
+func tool(folder, program string) string {
+	return filepath.Join(os.Getenv("INTERPOSE_TOOLS"), folder, "bin", program)
 }
 
 func freeAddress() string {

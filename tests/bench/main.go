@@ -26,6 +26,7 @@ var (
 	peers   = flag.Bool("peers", true, "measure the peers, which takes most of the time")
 	rounds  = flag.Int("rounds", 5, "how many rounds of interpose and the floor to take the median of")
 	profile = flag.String("profile", "", "write a CPU profile of interpose's last round to this `FILE`")
+	soakFor = flag.Duration("soak", 0, "how long the case soak runs; without this it does not")
 	floorTo = flag.String("floor", "", "be the floor: a reverse proxy to this `URL`")
 )
 
@@ -45,7 +46,7 @@ func main() {
 	if *floorTo != "" {
 		serveFloor(must(url.Parse(*floorTo)))
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour+*soakFor)
 	defer cancel()
 	b := &bench{ctx: ctx, root: must(os.Getwd()), scratch: must(os.MkdirTemp("", "bench")), cpu: map[string]float64{}}
 	defer os.RemoveAll(b.scratch)
@@ -56,9 +57,10 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"json", b.json}, {"sse", b.sse}, {"long", b.long}, {"dialects", b.dialects}, {"tokens", b.tokens}, {"python", b.python},
+		{"json", b.json}, {"sse", b.sse}, {"long", b.long}, {"habits", b.habits}, {"dialects", b.dialects}, {"tokens", b.tokens}, {"python", b.python},
 		{"latency", b.latency}, {"memory", b.memory}, {"health", b.health}, {"store", b.store}, {"commands", b.commands},
 		{"chat", b.chat}, {"million", b.million}, {"workspaces", b.workspaces}, {"remote", b.remote},
+		{"routing", b.routing}, {"rows", b.rows}, {"soak", b.soak},
 	} {
 		if wanted.MatchString(c.name) {
 			c.run()
@@ -83,7 +85,11 @@ func (b *bench) dir() string { return must(os.MkdirTemp(b.scratch, "")) }
 
 // serve starts interpose in front of a model.
 func (b *bench) serve(model string, args ...string) *load.Server {
-	return must(load.Start(b.dir(), b.binary(), append([]string{"serve", "--listen", "127.0.0.1:0", "--log-level", "error", "--model-url", model}, args...)...))
+	return b.serveWith(b.binary(), model, args...)
+}
+
+func (b *bench) serveWith(binary, model string, args ...string) *load.Server {
+	return must(load.Start(b.dir(), binary, append([]string{"serve", "--listen", "127.0.0.1:0", "--log-level", "error", "--model-url", model}, args...)...))
 }
 
 // serveFloor is the least that any proxy in Go costs. It records nothing.

@@ -106,6 +106,8 @@ func (b *bench) memory() {
 		"no error; freed", count == 10_000 && sealed-idle < (open-idle)/10)
 }
 
+const turnsOf100000Tokens = 68
+
 // health polls /healthz while 256 rollouts of about 100,000 tokens go as fast as they can.
 func (b *bench) health() {
 	model := httptest.NewServer(&load.Model{Tokens: true})
@@ -115,15 +117,13 @@ func (b *bench) health() {
 
 	const rollouts, turns = 256, 10
 	var mu sync.Mutex
-	var probes, took []float64
+	var took []float64
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		parallel(rollouts, rollouts, func(i int) {
 			c := load.NewConversation(must(server.Open(b.ctx)), load.Chat, false, i)
-			for n := range 68 {
-				c.Add(fmt.Sprint("earlier_", n), c.Result())
-			}
+			c.Lengthen(turnsOf100000Tokens)
 			for range turns {
 				ms := timed(func() { check(c.Turn(b.ctx, server.Client)) })
 				mu.Lock()
@@ -132,39 +132,48 @@ func (b *bench) health() {
 			}
 		})
 	}()
-	for tick := time.Tick(10 * time.Millisecond); ; {
-		select {
-		case <-tick:
-			probes = append(probes, timed(func() { must(server.Call(b.ctx, http.MethodGet, "/healthz", "")) }))
-		case <-done:
-			recorded := must(server.Metric(b.ctx, "interpose_turns_total"))
-			b.row("256 rollouts of 100,000 tokens, flat out", fmt.Sprintf("%.0f of %d turns; p99 of a turn %.0f ms, of `/healthz` %.0f ms",
-				recorded, rollouts*turns, quantile(took, 0.99), quantile(probes, 0.99)), "none lost", recorded == rollouts*turns)
-			return
-		}
-	}
+	probes := b.probeHealth(server, done)
+	recorded := must(server.Metric(b.ctx, "interpose_turns_total"))
+	b.row("256 rollouts of 100,000 tokens, flat out", fmt.Sprintf("%.0f of %d turns; p99 of a turn %.0f ms, of `/healthz` %.0f ms",
+		recorded, rollouts*turns, quantile(took, 0.99), quantile(probes, 0.99)), "none lost", recorded == rollouts*turns)
 }
 
 // store measures the file that rollouts leave, less that of an empty store.
 func (b *bench) store() {
-	size := func(rollouts, turns int, withIDs bool) (kb float64) {
+	size := func(rollouts, turns int, withIDs, restless bool) (kb float64) {
 		model := httptest.NewServer(&load.Model{Tokens: withIDs})
 		defer model.Close()
 		server, _ := b.start(subject{interpose, workload{withIDs: withIDs}}, model.URL)
-		for _, t := range b.hold(server, rollouts, 2, turns) {
-			check(server.Seal(b.ctx, t))
+		for range rollouts {
+			c := load.NewConversation(must(server.Open(b.ctx)), load.Chat, false, 0)
+			for turn := range turns {
+				if restless {
+					c.Notice = fmt.Sprintf("%d turns are left. ", turns-turn)
+				}
+				check(c.Turn(b.ctx, server.Client))
+			}
+			check(server.Seal(b.ctx, c.Target))
 		}
 		server.Stop(syscall.SIGTERM)
-		for _, file := range must(filepath.Glob(filepath.Join(server.Dir, "interpose.db*"))) {
-			kb += float64(must(os.Stat(file)).Size()) / 1000
-		}
-		return kb
+		return storeKB(server.Dir)
 	}
-	empty := size(0, 0, false)
+	empty := size(0, 0, false, false)
 	for _, name := range []string{"Store", "Store, with token ids"} {
-		few, many := size(1, 50, name != "Store")-empty, size(1, 500, name != "Store")-empty
+		few, many := size(1, 50, name != "Store", false)-empty, size(1, 500, name != "Store", false)-empty
 		b.row(name, fmt.Sprintf("%.0f KB at 50 turns, %.0f KB at 500", few, many), "400 KB, and linear", few <= 400 && many <= 11*few)
 	}
+	few, many := size(1, 30, true, true)-empty, size(1, 300, true, true)-empty
+	b.row("Store, with token ids and a changing system prompt", fmt.Sprintf("%.0f KB at 30 turns, %.1f x at 300", few, many/few), "15 x", many <= 15*few)
+}
+
+// storeKB returns the size of the store in dir, with the files that go with it.
+func storeKB(dir string) (kb float64) {
+	for _, file := range must(filepath.Glob(filepath.Join(dir, "interpose.db*"))) {
+		if info, err := os.Stat(file); err == nil { // a prune has files of its own while it runs
+			kb += float64(info.Size()) / 1000
+		}
+	}
+	return kb
 }
 
 func (b *bench) commands() {

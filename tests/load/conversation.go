@@ -50,6 +50,9 @@ type Conversation struct {
 	// Calls holds the ID of the call in each reply that has arrived.
 	Calls []string
 
+	// Notice, in Chat, is put at the start of the system prompt. It needs no escapes.
+	Notice string
+
 	dialect Dialect
 	stream  bool
 	rng     *rand.Rand
@@ -65,7 +68,7 @@ func NewConversation(t Target, d Dialect, stream bool, seed int) *Conversation {
 	prompt := quote(fmt.Sprintf("Fix the failing test in task %d.", seed))
 	switch d {
 	case Chat:
-		c.settled = fmt.Appendf(nil, `{"role":"system","content":%s},{"role":"user","content":%s}`, system(), prompt)
+		c.settled = fmt.Appendf(nil, `%s},{"role":"user","content":%s}`, system()[1:], prompt)
 	case Messages:
 		c.newest = `"type":"text","text":` + prompt
 	case Responses:
@@ -83,7 +86,7 @@ func (c *Conversation) Body() [][]byte {
 	members := [][][]byte{{text(`"model":"fake"`)}, {text(`"stream":%t`, c.stream)}, {tools()[c.dialect]}}
 	switch c.dialect {
 	case Chat:
-		members = slices.Insert(members, 0, [][]byte{text(`"messages":[`), c.settled, text("]")})
+		members = slices.Insert(members, 0, [][]byte{text(`"messages":[{"role":"system","content":"%s`, c.Notice), c.settled, text("]")})
 	case Messages:
 		members = append(members,
 			[][]byte{text(`"messages":[`), c.settled, text(`{"role":"user","content":[{%s,%s}]}]`, c.newest, marker)},
@@ -156,6 +159,13 @@ func (c *Conversation) Add(id, result string) {
 		c.settled = fmt.Appendf(c.settled, `,{"role":"assistant","type":"message","id":"msg_%[1]s","content":[{"text":"%[2]s","type":"output_text"}]}`+
 			`,{"type":"function_call","id":"fc_%[1]s","name":"tool_0","arguments":%[3]s,"call_id":%[1]q}`+
 			`,{"type":"function_call_output","call_id":%[1]q,"output":%[4]s}`, id, replyText, arguments, result)
+	}
+}
+
+// Lengthen adds so many turns of 5 KB, as if they had been played before.
+func (c *Conversation) Lengthen(turns int) {
+	for n := range turns {
+		c.Add(fmt.Sprint("earlier_", n), c.Result())
 	}
 }
 

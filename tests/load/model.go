@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -36,6 +37,10 @@ type Model struct {
 	Delay time.Duration
 	// Tokens adds token ids and logprobs as vLLM does, to replies that are not streamed.
 	Tokens bool
+	// Routing adds random expert routing too, from the offset that the request gives.
+	Routing bool
+	// Splits makes the sampled ids others than the next prompt has, as when a template drops reasoning.
+	Splits bool
 
 	calls atomic.Int64
 }
@@ -54,6 +59,10 @@ func (m *Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// The same text inside a JSON string cannot match: its quotes would be escaped.
 	_, after, _ := bytes.Cut(buf.Bytes(), []byte(`"stream":`))
 	stream, prompt := bytes.HasPrefix(bytes.TrimLeft(after, " "), []byte("true")), buf.Len()/bytesPerToken
+	offset := 0
+	if m.Routing {
+		offset = routingOffset(buf.Bytes())
+	}
 	requests.Put(buf)
 	if err != nil {
 		return
@@ -70,13 +79,28 @@ func (m *Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var promptIDs, sampled string
 	if m.Tokens {
 		promptIDs = `,"prompt_token_ids":[` + ids().text(0, prompt) + "]"
-		sampled = `,"token_ids":[` + ids().text(prompt, prompt+replyTokens) + `],"logprobs":{"content":[` + logprobs() + "]}"
+		first := prompt
+		if m.Splits {
+			first++
+		}
+		sampled = `,"token_ids":[` + ids().text(first, first+replyTokens) + `],"logprobs":{"content":[` + logprobs() + "]}"
+	}
+	if m.Routing {
+		sampled += `,"routed_experts":"` + routingPlace + `"`
 	}
 	body := fmt.Appendf(nil, `{%s,"object":"chat.completion","choices":[{"index":0,"message":{"role":"assistant","content":"%s","tool_calls":[{%s}]},"finish_reason":"tool_calls"%s}],%s%s}`,
 		head, replyText, call, sampled, usage, promptIDs)
 	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	_, _ = w.Write(body)
+	pieces := net.Buffers{body}
+	if m.Routing {
+		pieces = withRouting(body, prompt+replyTokens-1-offset)
+	}
+	size := 0
+	for _, piece := range pieces {
+		size += len(piece)
+	}
+	w.Header().Set("Content-Length", strconv.Itoa(size))
+	_, _ = pieces.WriteTo(w)
 }
 
 func writeStream(w http.ResponseWriter, head, call, usage string) {
