@@ -39,19 +39,25 @@ type RowOptions struct {
 	AllBranches bool
 	// OnlyOutlines leaves out TokenIDs, LossMask, Logprobs and Experts, which are nearly all of a row.
 	OnlyOutlines bool
+	// ReuseMemory lets [Trace.EachRow] write a row's Experts over those of the row before.
+	ReuseMemory bool
 }
 
 // Rows returns the training rows of a labelled trace, in the order of their
 // first turns. A turn joins the row of the turn before it if both are on one
 // branch and its prompt starts with all of that row. A turn without Tokens is
 // trained on in no row; its model call says why.
-func (t *Trace) Rows(opts RowOptions) []Row { return slices.Collect(t.EachRow(opts)) }
+func (t *Trace) Rows(opts RowOptions) []Row {
+	opts.ReuseMemory = false
+	return slices.Collect(t.EachRow(opts))
+}
 
 // EachRow yields the rows of [Trace.Rows], and builds each only when it is due. Rows repeat
 // their context, so together they can be a hundred times the size of the trace.
 func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 	return func(yield func(Row) bool) {
 		rows, members := t.outlines(opts)
+		var spare []byte
 		for i, row := range rows {
 			row.Rows = len(rows)
 			for _, turn := range members[i] {
@@ -59,7 +65,10 @@ func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 				row.ModelVersions = append(row.ModelVersions, turn.call.ModelVersion)
 			}
 			if !opts.OnlyOutlines {
-				row.fill(members[i])
+				row.fill(members[i], spare)
+			}
+			if opts.ReuseMemory && row.Experts != nil {
+				spare = row.Experts.Data
 			}
 			if !yield(row) {
 				return
@@ -97,9 +106,9 @@ func (t *Trace) outlines(opts RowOptions) (rows []Row, members [][]*turn) {
 	return rows, members
 }
 
-func (r *Row) fill(turns []*turn) {
+func (r *Row) fill(turns []*turn, spare []byte) {
 	last := turns[len(turns)-1]
-	r.TokenIDs, r.Experts = last.ids(0, last.end()), last.experts()
+	r.TokenIDs, r.Experts = last.ids(0, last.end()), last.experts(spare)
 	r.LossMask, r.Logprobs = make([]int8, last.end()), make([]float64, last.end())
 	for _, turn := range turns {
 		for i, logprob := range turn.Logprobs {
@@ -175,13 +184,15 @@ func (t *turn) ids(from, to int) []int32 {
 }
 
 // experts returns the routing of the turn's whole sequence, or nil if any is missing.
-func (t *turn) experts() *Experts {
+// It uses the memory of spare if that has room.
+func (t *turn) experts(spare []byte) *Experts {
 	if t.Experts == nil {
 		return nil
 	}
 	shape, size := t.Experts.Shape, t.Experts.entrySize()
 	var parts [][]byte
-	for to := t.end() - 1; to > 0; t = t.before {
+	positions := t.end() - 1
+	for to := positions; to > 0; t = t.before {
 		if t == nil || t.Experts == nil {
 			return nil
 		}
@@ -193,8 +204,11 @@ func (t *turn) experts() *Experts {
 			parts, to = append(parts, e.Data[:(to-e.Start)*size]), e.Start
 		}
 	}
-	slices.Reverse(parts)
-	return &Experts{Shape: shape, Data: slices.Concat(parts...)}
+	data := slices.Grow(spare[:0], max(0, positions*size))
+	for _, part := range slices.Backward(parts) {
+		data = append(data, part...)
+	}
+	return &Experts{Shape: shape, Data: data}
 }
 
 // splitReason is empty if the turn's prompt starts with the whole sequence of

@@ -72,7 +72,7 @@ func (e *exporter) rows() (iter.Seq[trace.Row], int) {
 	if t.Turns == 0 {
 		e.leaveOut("rollout", "nothing was sampled")
 	}
-	return t.EachRow(trace.RowOptions{AllBranches: e.AllBranches}), len(outlines)
+	return t.EachRow(trace.RowOptions{AllBranches: e.AllBranches, ReuseMemory: true}), len(outlines)
 }
 
 func trainedNodes(rows []trace.Row) map[int]bool {

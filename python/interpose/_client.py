@@ -204,7 +204,7 @@ class Server:
         with closing(self._http.lines(_path(rollout_id) + "/samples" + query)) as lines:
             yield from map(Row.from_json, lines)
 
-    def summaries(self, **filters: str | float | Sequence[str]) -> Generator[Summary, None, None]:
+    def summaries(self, /, **filters: str | float | Sequence[str]) -> Generator[Summary, None, None]:
         """Yield the stored rollouts that pass every filter, oldest first: `summaries(run="eval", score="monitor>0.8")`.
 
         The filters are run, group, task, harness, model_version, interceptor, min_reward, max_reward, status and score.
