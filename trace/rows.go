@@ -2,6 +2,7 @@ package trace
 
 import (
 	"iter"
+	"maps"
 	"slices"
 )
 
@@ -29,6 +30,15 @@ type Row struct {
 	// prompt_changed, reply_cut and reply_changed. If splicing was on and was
 	// not done, ": " and the reason for that follow.
 	SplitReason string `json:"split_reason"`
+	// TurnRewards has, for each of Nodes, the sum of the rewards that were given to that turn.
+	TurnRewards []float64 `json:"turn_rewards"`
+	// Agent and Model are those of the row's first turn. Agent is empty unless the harness named one.
+	Agent string `json:"agent"`
+	Model string `json:"model"`
+	// TaskID, Run and Scores are the rollout's. Its rows share the map.
+	TaskID string             `json:"task_id"`
+	Run    string             `json:"run"`
+	Scores map[string]float64 `json:"scores"`
 	// Experts is set if the engine reported its routing for the whole row.
 	Experts *Experts `json:"routed_experts,omitempty"`
 }
@@ -56,11 +66,18 @@ func (t *Trace) Rows(opts RowOptions) []Row {
 // their context, so together they can be a hundred times the size of the trace.
 func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 	return func(yield func(Row) bool) {
-		rows, members := t.outlines(opts)
+		rows, members := withoutMasked(t.outlines(opts))
+		scores := map[string]float64{}
+		maps.Copy(scores, t.Scores)
 		var spare []byte
 		for i, row := range rows {
-			row.Rows = len(rows)
+			row.Rows, row.TaskID, row.Run, row.Scores = len(rows), t.TaskID, t.Run, scores
+			row.Agent, row.Model = t.Nodes[members[i][0].node].Agent, members[i][0].call.Model
 			for _, turn := range members[i] {
+				if !turn.trains() {
+					continue
+				}
+				row.TurnRewards = append(row.TurnRewards, turn.credit.Reward)
 				row.Nodes = append(row.Nodes, turn.node)
 				row.ModelVersions = append(row.ModelVersions, turn.call.ModelVersion)
 			}
@@ -106,11 +123,29 @@ func (t *Trace) outlines(opts RowOptions) (rows []Row, members [][]*turn) {
 	return rows, members
 }
 
+// withoutMasked leaves out each row that has only masked turns.
+func withoutMasked(all []Row, turns [][]*turn) (rows []Row, members [][]*turn) {
+	for i, row := range all {
+		if !slices.ContainsFunc(turns[i], (*turn).trains) {
+			continue
+		}
+		row.Row = len(rows)
+		if row.Row == 0 {
+			row.SplitReason = ""
+		}
+		rows, members = append(rows, row), append(members, turns[i])
+	}
+	return rows, members
+}
+
 func (r *Row) fill(turns []*turn, spare []byte) {
 	last := turns[len(turns)-1]
 	r.TokenIDs, r.Experts = last.ids(0, last.end()), last.experts(spare)
 	r.LossMask, r.Logprobs = make([]int8, last.end()), make([]float64, last.end())
 	for _, turn := range turns {
+		if !turn.trains() {
+			continue
+		}
 		for i, logprob := range turn.Logprobs {
 			r.LossMask[turn.promptEnd()+i], r.Logprobs[turn.promptEnd()+i] = 1, logprob
 		}
@@ -122,6 +157,7 @@ type turn struct {
 	*Tokens
 	node   int
 	call   ModelCall
+	credit Credit
 	before *turn // the nearest ancestor that has Tokens
 
 	row     int
@@ -136,6 +172,7 @@ func (t *Trace) turns() []*turn {
 			calls[*call.Node] = call
 		}
 	}
+	credits := t.Credits()
 	var turns []*turn
 	nearest := make([]*turn, len(t.Nodes))
 	for id, n := range t.Nodes {
@@ -145,7 +182,7 @@ func (t *Trace) turns() []*turn {
 		if n.Tokens == nil {
 			continue
 		}
-		next := &turn{Tokens: n.Tokens, node: id, call: calls[id], before: nearest[id]}
+		next := &turn{Tokens: n.Tokens, node: id, call: calls[id], credit: credits[id], before: nearest[id]}
 		nearest[id] = nil
 		if next.Shared < 0 || next.Shared > next.before.end() {
 			continue
@@ -157,6 +194,8 @@ func (t *Trace) turns() []*turn {
 	}
 	return turns
 }
+
+func (t *turn) trains() bool { return t.credit.Mask == "" }
 
 func (t *turn) promptEnd() int { return t.Shared + len(t.Prompt) }
 

@@ -101,5 +101,5 @@ func ExampleTrace_Rows() {
 		fmt.Println(string(line))
 	}
 	// Output:
-	// {"rollout_id":"r","group":"","row":0,"rows":1,"branch":"main","status":"completed","reward":null,"token_ids":[1,2,3,4,5],"loss_mask":[0,0,1,0,1],"logprobs":[0,0,-0.5,0,-0.25],"nodes":[0,2],"model_versions":["7","8"],"split_reason":""}
+	// {"rollout_id":"r","group":"","row":0,"rows":1,"branch":"main","status":"completed","reward":null,"token_ids":[1,2,3,4,5],"loss_mask":[0,0,1,0,1],"logprobs":[0,0,-0.5,0,-0.25],"nodes":[0,2],"model_versions":["7","8"],"split_reason":"","turn_rewards":[0,0],"agent":"","model":"","task_id":"","run":"","scores":{}}
 }

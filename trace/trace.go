@@ -208,13 +208,17 @@ type Receipt struct {
 	ToolCallID string `json:"tool_call_id,omitempty"`
 	// Decision is "allow" if the interceptor did nothing and "error" if it
 	// failed. Otherwise it is the weightiest thing that it did: terminate,
-	// answer, ask, replace, drop, rewrite, continue, note or sampling.
+	// answer, ask, replace, drop, rewrite, continue, note, sampling, mask or reward.
 	Decision string `json:"decision"`
 	// Reason is the reason given with a terminate, a drop or a person's answer, or
 	// says that a Continue was past the limit.
 	Reason string `json:"reason,omitempty"`
 	// Approval is set if the interceptor asked for a person's.
 	Approval *Approval `json:"approval,omitempty"`
+	// Rewards holds, by name, what it gave to the event's turn, and Mask why that turn
+	// is not to be trained on. See [Trace.Credits].
+	Rewards map[string]float64 `json:"rewards,omitempty"`
+	Mask    string             `json:"mask,omitempty"`
 	// Dropped holds the messages that were kept from the model.
 	Dropped    []Message `json:"dropped,omitempty"`
 	Started    time.Time `json:"started"`

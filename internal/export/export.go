@@ -264,3 +264,19 @@ func (d decimal) MarshalJSON() ([]byte, error) {
 	}
 	return text, err
 }
+
+func decimals(values []float64) []decimal {
+	all := make([]decimal, len(values))
+	for i, value := range values {
+		all[i] = decimal(value)
+	}
+	return all
+}
+
+func decimalsByName(values map[string]float64) map[string]decimal {
+	all := make(map[string]decimal, len(values))
+	for name, value := range values {
+		all[name] = decimal(value)
+	}
+	return all
+}

@@ -16,6 +16,13 @@ type chat struct {
 	Reward    *decimal          `json:"reward"`
 	Messages  []chatMessage     `json:"messages"`
 	Tools     []json.RawMessage `json:"tools"`
+	// TurnRewards has an entry for each assistant message that has no weight of 0.
+	TurnRewards []decimal          `json:"turn_rewards"`
+	Agent       string             `json:"agent"`
+	Model       string             `json:"model"`
+	TaskID      string             `json:"task_id"`
+	Run         string             `json:"run"`
+	Scores      map[string]decimal `json:"scores"`
 }
 
 type chatMessage struct {
@@ -46,7 +53,11 @@ func (e *exporter) chats(yield func(any) bool) {
 	if t.Turns == 0 {
 		e.leaveOut("rollout", "nothing was sampled")
 	}
-	given := map[int]bool{}
+	// given holds the turns that no further line is to learn from.
+	given, credits := map[int]bool{}, t.Credits()
+	for node, credit := range credits {
+		given[node] = credit.Mask != ""
+	}
 	for _, c := range e.conversations(trace.Side, trace.Abandoned, trace.Replaced) {
 		branch := c.last().Branch
 		for len(c) > 0 && (!c.last().Sampled || given[c.last().ID]) {
@@ -60,10 +71,17 @@ func (e *exporter) chats(yield func(any) bool) {
 			e.leaveOut("conversation", "the arguments of a tool call are not a JSON object, which chat templates need")
 			continue
 		}
+		line := chat{
+			RolloutID: t.ID, Group: t.Group, Branch: branch, Status: t.Status, Reward: (*decimal)(t.Reward), Messages: messages, Tools: c.tools(calls),
+			Agent: c.last().Agent, Model: calls[c.last().ID].Model, TaskID: t.TaskID, Run: t.Run, Scores: decimalsByName(t.Scores),
+		}
 		for _, n := range c {
+			if n.Sampled && !given[n.ID] {
+				line.TurnRewards = append(line.TurnRewards, decimal(credits[n.ID].Reward))
+			}
 			given[n.ID] = true
 		}
-		if !yield(chat{t.ID, t.Group, branch, t.Status, (*decimal)(t.Reward), messages, c.tools(calls)}) {
+		if !yield(line) {
 			return
 		}
 	}

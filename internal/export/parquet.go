@@ -2,6 +2,8 @@ package export
 
 import (
 	"io"
+	"maps"
+	"slices"
 
 	"github.com/parquet-go/parquet-go"
 )
@@ -48,7 +50,19 @@ type parquetRow struct {
 	Nodes         []int           `parquet:"nodes,list"`
 	ModelVersions []string        `parquet:"model_versions,list"`
 	SplitReason   string          `parquet:"split_reason"`
+	TurnRewards   []float64       `parquet:"turn_rewards,list"`
+	Agent         string          `parquet:"agent"`
+	Model         string          `parquet:"model"`
+	TaskID        string          `parquet:"task_id"`
+	Run           string          `parquet:"run"`
+	Scores        []parquetScore  `parquet:"scores,list"`
 	Experts       *parquetExperts `parquet:"routed_experts,optional"`
+}
+
+// parquetScore is an element of a list, because Hugging Face's datasets reads no map.
+type parquetScore struct {
+	Name  string  `parquet:"name"`
+	Value float64 `parquet:"value"`
 }
 
 type parquetExperts struct {
@@ -70,6 +84,10 @@ func (t sampleTable) put(record any) error {
 		Branch: string(s.Branch), Status: string(s.Status), Reward: s.Row.Reward,
 		TokenIDs: s.TokenIDs, LossMask: s.LossMask, Logprobs: s.Logprobs,
 		Nodes: s.Nodes, ModelVersions: s.ModelVersions, SplitReason: s.SplitReason,
+		TurnRewards: s.Row.TurnRewards, Agent: s.Agent, Model: s.Model, TaskID: s.TaskID, Run: s.Run,
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Row.Scores)) {
+		row.Scores = append(row.Scores, parquetScore{name, s.Row.Scores[name]})
 	}
 	if s.Advantage != nil {
 		row.Advantage = (*float64)(*s.Advantage)

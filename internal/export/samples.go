@@ -11,7 +11,9 @@ import (
 
 type sample struct {
 	trace.Row
-	Reward *decimal `json:"reward"`
+	Reward      *decimal           `json:"reward"`
+	TurnRewards []decimal          `json:"turn_rewards"`
+	Scores      map[string]decimal `json:"scores"`
 	// Advantage is absent unless asked for, and then null without a reward or a group.
 	Advantage **decimal `json:"advantage,omitempty"`
 }
@@ -39,7 +41,7 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 	}
 	return func(yield func(any) bool) {
 		for row := range rows {
-			if !yield(sample{row, (*decimal)(row.Reward), advantage}) {
+			if !yield(sample{Row: row, Reward: (*decimal)(row.Reward), TurnRewards: decimals(row.TurnRewards), Scores: decimalsByName(row.Scores), Advantage: advantage}) {
 				return
 			}
 		}
@@ -57,12 +59,14 @@ func Rows(t *trace.Trace, opts trace.RowOptions) (iter.Seq[trace.Row], []Note) {
 func (e *exporter) rows() (iter.Seq[trace.Row], int) {
 	t := e.trace
 	outlines := t.Rows(trace.RowOptions{AllBranches: e.AllBranches, OnlyOutlines: true})
-	trained, calls := trainedNodes(outlines), modelCalls(t)
+	trained, calls, credits := trainedNodes(outlines), modelCalls(t), t.Credits()
 	for _, n := range t.Nodes {
 		switch {
 		case !n.Sampled || trained[n.ID]:
 		case !e.AllBranches && (n.Branch == trace.Side || n.Branch == trace.Abandoned):
 			e.leaveOutBranch(n.Branch)
+		case credits[n.ID].Mask != "":
+			e.leaveOut("turn", "masked: "+credits[n.ID].Mask)
 		case n.Tokens != nil:
 			e.leaveOut("turn", cmp.Or(calls[n.ID].Untrainable, "the token ids do not add up"))
 		default:

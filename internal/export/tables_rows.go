@@ -93,25 +93,28 @@ func rolloutRows(s source) iter.Seq[rolloutRow] {
 
 // turnRow is one model call.
 type turnRow struct {
-	RolloutID        string `parquet:"rollout_id"`
-	Turn             int64  `parquet:"turn,optional"`
-	Node             *int   `parquet:"node,optional"`
-	Branch           string `parquet:"branch,optional"`
-	Agent            string `parquet:"agent,optional"`
-	Model            string `parquet:"model,optional"`
-	ModelVersion     string `parquet:"model_version,optional"`
-	FinishReason     string `parquet:"finish_reason,optional"`
-	Error            string `parquet:"error,optional"`
-	PromptTokens     int    `parquet:"prompt_tokens"`
-	CompletionTokens int    `parquet:"completion_tokens"`
-	Started          int64  `parquet:"started,optional,timestamp(microsecond)"`
-	Ended            int64  `parquet:"ended,optional,timestamp(microsecond)"`
-	Text             string `parquet:"text"`
-	Reasoning        string `parquet:"reasoning"`
+	RolloutID        string  `parquet:"rollout_id"`
+	Turn             int64   `parquet:"turn,optional"`
+	Node             *int    `parquet:"node,optional"`
+	Branch           string  `parquet:"branch,optional"`
+	Agent            string  `parquet:"agent,optional"`
+	Model            string  `parquet:"model,optional"`
+	ModelVersion     string  `parquet:"model_version,optional"`
+	FinishReason     string  `parquet:"finish_reason,optional"`
+	Error            string  `parquet:"error,optional"`
+	PromptTokens     int     `parquet:"prompt_tokens"`
+	CompletionTokens int     `parquet:"completion_tokens"`
+	Started          int64   `parquet:"started,optional,timestamp(microsecond)"`
+	Ended            int64   `parquet:"ended,optional,timestamp(microsecond)"`
+	Text             string  `parquet:"text"`
+	Reasoning        string  `parquet:"reasoning"`
+	Reward           float64 `parquet:"reward"`
+	Mask             string  `parquet:"mask,optional"`
 }
 
 func turnRows(s source) iter.Seq[turnRow] {
 	return func(yield func(turnRow) bool) {
+		credits := s.Credits()
 		for _, call := range s.ModelCalls {
 			row := turnRow{
 				RolloutID: s.ID, Turn: s.turn(call.Node), Node: call.Node, Model: call.Model, ModelVersion: call.ModelVersion,
@@ -122,6 +125,7 @@ func turnRows(s source) iter.Seq[turnRow] {
 			if call.Node != nil {
 				n := s.Nodes[*call.Node]
 				row.Branch, row.Agent, row.Text, row.Reasoning = string(n.Branch), n.Agent, n.Message.Text(), n.Message.Reasoning
+				row.Reward, row.Mask = credits[n.ID].Reward, credits[n.ID].Mask
 			}
 			if !yield(row) {
 				return

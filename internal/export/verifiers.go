@@ -88,6 +88,11 @@ func (e *exporter) verifiersGraph() *verifiersGraph {
 	outlines := t.Rows(trace.RowOptions{AllBranches: e.AllBranches, OnlyOutlines: true})
 	conversations := e.conversations(trace.Side, trace.Abandoned)
 	g := &verifiersGraph{e, modelCalls(t), trainedNodes(outlines), map[int]int{}, map[int]int{}, []verifiersNode{}, []object{}}
+	for node, credit := range t.Credits() {
+		if credit.Mask != "" {
+			g.trained[node] = true // so that no copy of it counts as sampled
+		}
+	}
 	// verifiers takes the last leaf for the final conversation.
 	for _, main := range []bool{false, true} {
 		for row := range t.EachRow(trace.RowOptions{AllBranches: e.AllBranches}) {

@@ -146,6 +146,8 @@ class Receipt(_Record):
     dropped: list[dict[str, Any]] = field(default_factory=list)
     started: str = ""
     approval: dict[str, Any] | None = None
+    rewards: dict[str, float] = field(default_factory=dict)
+    mask: str = ""
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,13 @@ class Row(_Record):
     routed_experts: dict[str, Any] | None = field(default=None, repr=False)
     advantage: float | None = None
     """Only in a line of `interpose export --advantages`."""
+    turn_rewards: list[float] = field(default_factory=list)
+    """For each of `nodes`, the sum of the `Reward`s of that turn."""
+    agent: str = ""
+    model: str = ""
+    task_id: str = ""
+    run: str = ""
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
