@@ -8,8 +8,10 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -89,6 +91,7 @@ func serveInit(bare bool) error {
 	if err != nil {
 		return err
 	}
+	runtime.GOMAXPROCS(2) // on a large machine, many would each take a thread
 	b := &boxInit{children: adoptChildren(bare)}
 	b.host, _ = yamux.Server(conn, multiplexing()) // fails only for bad settings
 	for first := true; ; first = false {
@@ -172,6 +175,9 @@ func (b *boxInit) setUp(s setup) (string, error) {
 			return "", err
 		}
 	}
+	if s.InCgroup {
+		reserveThreads()
+	}
 	b.watch = &watch{limits: s.Limits, children: b.children, inCgroup: s.InCgroup}
 	b.watch.disk = gauge{folders: s.Writable, disks: s.Writable[:min(1, len(s.Writable))]} // all volumes lie in one scratch folder
 	if s.Ordinary {
@@ -184,6 +190,23 @@ func (b *boxInit) setUp(s setup) (string, error) {
 		}
 	}
 	return b.forward(serverPort)
+}
+
+// reserveThreads starts the threads that the init may need later. A container's limit on processes
+// takes in the init, and a Go program dies if it is refused a thread.
+func reserveThreads() {
+	const spare = 8
+	var all sync.WaitGroup
+	all.Add(spare)
+	for range spare {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread() // the thread then waits for other work
+			all.Done()
+			all.Wait()
+		}()
+	}
+	all.Wait()
 }
 
 // forward joins a new loopback port to one of the host's, and returns its URL.
