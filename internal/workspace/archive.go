@@ -4,11 +4,13 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +19,13 @@ import (
 // Files cross into and out of a sandbox as tar archives of one file or folder. Its
 // own entry is called ".", and may be left out of a folder's archive. Unlike the rest
 // of this package, Pack and Unpack can be used while the policy's processes run.
+//
+// Go cannot write tar's sparse files. So a file that is mostly holes is an empty entry with
+// its size in a record, and then an entry of the same name for each part, with its offset.
+const (
+	sizeRecord   = "INTERPOSE.size"
+	offsetRecord = "INTERPOSE.offset"
+)
 
 // Pack writes the file or folder at source as an archive. It follows source if that is
 // a link, and no link below it. What is missing, unreadable or special is left out, so
@@ -54,6 +63,8 @@ func pack(archive *tar.Writer, parent *os.Root, name, as string) error {
 	}
 	header := &tar.Header{Name: as, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
 	switch {
+	case info.Mode().IsRegular() && isMostlyHoles(info):
+		return packParts(archive, f, header, info.Size())
 	case info.Mode().IsRegular():
 		header.Size = info.Size()
 		if err := archive.WriteHeader(header); err != nil {
@@ -69,6 +80,26 @@ func pack(archive *tar.Writer, parent *os.Root, name, as string) error {
 		return packFolder(archive, parent, f, name, as)
 	}
 	return nil
+}
+
+func isMostlyHoles(info fs.FileInfo) bool {
+	const small = 1 << 20
+	return info.Size() > small+2*512*info.Sys().(*syscall.Stat_t).Blocks
+}
+
+func packParts(archive *tar.Writer, f *os.File, header *tar.Header, size int64) error {
+	header.PAXRecords = map[string]string{sizeRecord: fmt.Sprint(size)}
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	return eachExtent(f, size, func(offset, length int64) error {
+		header.Size, header.PAXRecords[offsetRecord] = length, fmt.Sprint(offset)
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		_, err := io.CopyN(archive, io.MultiReader(io.NewSectionReader(f, offset, length), zeros{}), length)
+		return err
+	})
 }
 
 func packFolder(archive *tar.Writer, parent *os.Root, f *os.File, name, as string) error {
@@ -119,9 +150,9 @@ func Unpack(r io.Reader, target string, how Unpacking) error {
 	if how.Replace {
 		_ = Remove(target) // a mount point is only emptied
 	}
-	folder := target
+	folder, top := target, "."
 	if header.Name == "." && header.Typeflag != tar.TypeDir {
-		folder, header.Name = filepath.Dir(target), filepath.Base(target)
+		folder, top = filepath.Dir(target), filepath.Base(target)
 	}
 	if err := Enter(folder); err != nil {
 		return err
@@ -130,9 +161,18 @@ func Unpack(r io.Reader, target string, how Unpacking) error {
 	if err != nil {
 		return err
 	}
-	defer root.Close()
+	open := &openFolders{roots: []*os.Root{root}}
+	defer open.closeFrom(0)
 	for ; err == nil; header, err = archive.Next() {
-		if err := unpack(root, header, archive, how.Owner); err != nil {
+		name := path.Clean(header.Name)
+		if name == "." {
+			name = top
+		}
+		parent, err := open.enter(path.Dir(name))
+		if err != nil {
+			return err
+		}
+		if err := unpack(parent, path.Base(name), header, archive, how.Owner); err != nil {
 			return err
 		}
 	}
@@ -140,6 +180,49 @@ func Unpack(r io.Reader, target string, how Unpacking) error {
 		return nil
 	}
 	return err
+}
+
+// openFolders holds the folders down to the latest entry, so that the next needs no walk from the top.
+type openFolders struct {
+	roots []*os.Root
+	// names has that of each root but the first.
+	names []string
+}
+
+// enter returns the folder at this path from the top, which it makes if need be.
+func (o *openFolders) enter(dir string) (*os.Root, error) {
+	if !filepath.IsLocal(dir) {
+		return nil, fmt.Errorf("%q lies outside its archive", dir)
+	}
+	var names []string
+	if dir != "." {
+		names = strings.Split(dir, "/")
+	}
+	shared := 0
+	for shared < min(len(names), len(o.names)) && names[shared] == o.names[shared] {
+		shared++
+	}
+	o.closeFrom(shared + 1)
+	o.names = o.names[:shared]
+	for _, name := range names[shared:] {
+		parent := o.roots[len(o.roots)-1]
+		if err := makeDir(parent, name); err != nil {
+			return nil, err
+		}
+		inner, err := parent.OpenRoot(name)
+		if err != nil {
+			return nil, err
+		}
+		o.roots, o.names = append(o.roots, inner), append(o.names, name)
+	}
+	return o.roots[len(o.roots)-1], nil
+}
+
+func (o *openFolders) closeFrom(depth int) {
+	for _, root := range o.roots[depth:] {
+		root.Close()
+	}
+	o.roots = o.roots[:depth]
 }
 
 // Enter makes dir a folder that its owner can work in, though the policy has removed or locked it.
@@ -154,13 +237,14 @@ func Enter(dir string) error {
 	return nil
 }
 
-func unpack(root *os.Root, header *tar.Header, content io.Reader, owner *Owner) error {
-	name, perm := path.Clean(header.Name), fs.FileMode(header.Mode).Perm()
+// unpack makes the entry of root with this name.
+func unpack(root *os.Root, name string, header *tar.Header, content io.Reader, owner *Owner) error {
 	var err error
-	if header.Typeflag == tar.TypeDir {
-		err = errors.Join(makeDir(root, name), root.Chmod(name, perm|0o700))
-	} else {
-		err = errors.Join(makeDir(root, path.Dir(name)), remove(root, name))
+	switch {
+	case header.Typeflag == tar.TypeDir:
+		err = errors.Join(makeDir(root, name), root.Chmod(name, fs.FileMode(header.Mode).Perm()|0o700))
+	case header.PAXRecords[offsetRecord] == "":
+		err = remove(root, name)
 	}
 	if err != nil {
 		return err
@@ -178,12 +262,20 @@ func unpack(root *os.Root, header *tar.Header, content io.Reader, owner *Owner) 
 }
 
 func unpackFile(root *os.Root, name string, header *tar.Header, content io.Reader) error {
-	f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	flags, size, offset := os.O_CREATE|os.O_EXCL, header.Size, int64(0)
+	_, _ = fmt.Sscan(header.PAXRecords[sizeRecord], &size) // most entries have neither
+	if _, err := fmt.Sscan(header.PAXRecords[offsetRecord], &offset); err == nil {
+		flags = syscall.O_NONBLOCK
+		_ = root.Chmod(name, 0o600) // if this matters, the next step says so
+	}
+	f, err := root.OpenFile(name, os.O_WRONLY|flags, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(sparseWriter{f}, content)
-	return errors.Join(err, f.Truncate(header.Size), f.Chmod(fs.FileMode(header.Mode).Perm()), f.Close(),
+	if _, err = f.Seek(offset, io.SeekStart); err == nil {
+		_, err = io.Copy(sparseWriter{f}, content)
+	}
+	return errors.Join(err, f.Truncate(size), f.Chmod(fs.FileMode(header.Mode).Perm()), f.Close(),
 		root.Chtimes(name, header.ModTime, header.ModTime))
 }
 

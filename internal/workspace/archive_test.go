@@ -41,3 +41,14 @@ func TestUnpackReplacesOnlyWhenThereIsSomethingToPut(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestArchiveOfHolesAndDeepFoldersIsSmall(t *testing.T) {
+	from, to := t.TempDir(), t.TempDir()
+	sh(t, from, `echo start > holes; truncate -s 1T holes; echo end >> holes; chmod 444 holes; mkdir -p $(printf 'd/%.0s' $(seq 400))`)
+	carry(t, from, to, Unpacking{})
+	carry(t, filepath.Join(from, "holes"), filepath.Join(to, "alone"), Unpacking{})
+	got := sh(t, to, "for f in holes alone; do head -c 6 $f; tail -c 4 $f; stat -c '%a %s' $f; done; find d | wc -l")
+	if want := "start end 444 1099511627780 start end 444 1099511627780 400"; got != want {
+		t.Errorf("got %s", got)
+	}
+}

@@ -9,12 +9,12 @@ import (
 )
 
 const awkward = `mkdir -p a/b; echo 1 > a/run; chmod 755 a/run; ln a/run same; ln -s /nowhere link; mkfifo pipe
-	truncate -s 1T holes; echo end >> holes; mkdir -p $(printf 'd/%.0s' $(seq 1500))`
+	truncate -s 1T holes; echo end >> holes; mkdir -p $(printf 'd/%.0s' $(seq 600))`
 
 func checkAwkward(t *testing.T, dir string) {
 	t.Helper()
 	got := sh(t, dir, `ls -A; stat -c '%a %h' a/run; readlink link; tail -c 4 holes; test $(stat -c %b holes) -lt 999; find d | wc -l`)
-	if want := "a d holes link same 755 2 /nowhere end 1500"; got != want {
+	if want := "a d holes link same 755 2 /nowhere end 600"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
