@@ -142,12 +142,12 @@ func (w *watch) lookAtProcesses(processes []process) {
 	for _, p := range processes {
 		count += p.threads
 	}
-	if w.Pids == NoLimit || count < w.Pids {
-		w.crowded = 0
-		return
+	self, _ := readProcess(os.Getpid()) // the kernel's own limit takes in the init
+	if w.Pids != NoLimit && count+self.threads >= w.Pids {
+		w.meet(Pids)
 	}
-	w.meet(Pids)
-	if count == w.Pids { // as the kernel's own limit leaves it
+	if w.Pids == NoLimit || count <= w.Pids {
+		w.crowded = 0
 		return
 	}
 	w.crowded++

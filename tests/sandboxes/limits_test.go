@@ -114,3 +114,18 @@ func TestSandboxesNeedNoRoot(t *testing.T) {
 		}
 	})
 }
+
+// A dead sandbox is run again, which would give the policy a second try. The kernel's limit keeps this one small.
+func TestForkBombIsThePolicysOwn(t *testing.T) {
+	each(t, []setting{container, bwrap}, func(r *rig) {
+		if r.sandbox == "bwrap" {
+			r.becomeNobody()
+		}
+		r.flags = []string{"--pids-limit", "60"}
+		r.start(r.tasks(fields{"check": "true"}), script(`f() { f & f & sleep 2; }; f 2>/dev/null & sleep 2`))
+		r.cmd.Wait()
+		if res := r.results(); len(res) != 1 || res[0].Reward == nil || res[0].Scores["limit.pids"] != 1 {
+			r.Errorf("got %s%s", &r.stdout, &r.stderr)
+		}
+	})
+}
