@@ -70,6 +70,9 @@ func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 		scores := map[string]float64{}
 		maps.Copy(scores, t.Scores)
 		var spare []byte
+		if opts.ReuseMemory && !opts.OnlyOutlines {
+			spare = make([]byte, 0, largestRouting(members))
+		}
 		for i, row := range rows {
 			row.Rows, row.TaskID, row.Run, row.Scores = len(rows), t.TaskID, t.Run, scores
 			row.Agent, row.Model = t.Nodes[members[i][0].node].Agent, members[i][0].call.Model
@@ -84,14 +87,20 @@ func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 			if !opts.OnlyOutlines {
 				row.fill(members[i], spare)
 			}
-			if opts.ReuseMemory && row.Experts != nil {
-				spare = row.Experts.Data
-			}
 			if !yield(row) {
 				return
 			}
 		}
 	}
+}
+
+// largestRouting returns the most bytes that the Experts of one of these rows take.
+func largestRouting(rows [][]*turn) (most int) {
+	for _, turns := range rows {
+		_, size := turns[len(turns)-1].routing()
+		most = max(most, size)
+	}
+	return most
 }
 
 // outlines returns the rows without what comes from their turns, and the turns of each.
@@ -225,29 +234,37 @@ func (t *turn) ids(from, to int) []int32 {
 // experts returns the routing of the turn's whole sequence, or nil if any is missing.
 // It uses the memory of spare if that has room.
 func (t *turn) experts(spare []byte) *Experts {
-	if t.Experts == nil {
+	parts, size := t.routing()
+	if size < 0 {
 		return nil
 	}
-	shape, size := t.Experts.Shape, t.Experts.entrySize()
-	var parts [][]byte
-	positions := t.end() - 1
-	for to := positions; to > 0; t = t.before {
-		if t == nil || t.Experts == nil {
-			return nil
-		}
-		e := t.Experts
-		if !slices.Equal(e.Shape, shape) || size <= 0 || e.Start < 0 || len(e.Data)/size < to-e.Start {
-			return nil
-		}
-		if e.Start < to {
-			parts, to = append(parts, e.Data[:(to-e.Start)*size]), e.Start
-		}
-	}
-	data := slices.Grow(spare[:0], max(0, positions*size))
+	data := slices.Grow(spare[:0], size)
 	for _, part := range slices.Backward(parts) {
 		data = append(data, part...)
 	}
-	return &Experts{Shape: shape, Data: data}
+	return &Experts{Shape: t.Experts.Shape, Data: data}
+}
+
+// routing returns the parts of what experts returns, the last first, and their size. That is -1 if any is missing.
+func (t *turn) routing() (parts [][]byte, size int) {
+	if t.Experts == nil {
+		return nil, -1
+	}
+	shape, entry := t.Experts.Shape, t.Experts.entrySize()
+	for to := t.end() - 1; to > 0; t = t.before {
+		if t == nil || t.Experts == nil {
+			return nil, -1
+		}
+		e := t.Experts
+		if !slices.Equal(e.Shape, shape) || entry <= 0 || e.Start < 0 || len(e.Data)/entry < to-e.Start {
+			return nil, -1
+		}
+		if e.Start < to {
+			part := e.Data[:(to-e.Start)*entry]
+			parts, size, to = append(parts, part), size+len(part), e.Start
+		}
+	}
+	return parts, size
 }
 
 // splitReason is empty if the turn's prompt starts with the whole sequence of

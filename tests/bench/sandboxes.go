@@ -18,15 +18,33 @@ import (
 )
 
 // runRollouts runs a prompt n times, and returns the CPU of all the processes. Each rollout must get the reward 1.
-func (b *bench) runRollouts(model string, n int, flags ...string) time.Duration {
+func (b *bench) runRollouts(binary, model string, n int, flags ...string) time.Duration {
 	args := []string{"run", "--prompt", "Go.", "-n", fmt.Sprint(n), "--json", "--model-url", model}
-	cmd := exec.CommandContext(b.ctx, b.binary(), append(args, flags...)...)
+	cmd := exec.CommandContext(b.ctx, binary, append(args, flags...)...)
 	cmd.Dir = b.dir()
 	out, err := cmd.CombinedOutput()
 	if err != nil || strings.Count(string(out), `"reward":1,`) != n {
 		check(fmt.Errorf("rollouts went wrong (%w): %s", err, out))
 	}
 	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+}
+
+// rollout compares whole rollouts, with their sandboxes, agent and check, with those of the first release.
+func (b *bench) rollout() {
+	const rollouts = 50
+	steps := []scripted.Step{{Shell: []string{"ls"}}, {Shell: []string{"echo done > output"}}, {Say: "Done."}}
+	model := httptest.NewServer(&scripted.Model{Next: scripted.New(scripted.Conversation{Steps: steps}).Next})
+	defer model.Close()
+	measure := func(binary string) float64 {
+		cpu := b.runRollouts(binary, model.URL, rollouts, "--sandbox", "bwrap", "--check", "grep -q done output")
+		return cpu.Seconds() * 1000 / rollouts
+	}
+	var first, now []float64
+	for range *rounds {
+		first, now = append(first, measure(tool(firstRelease, "interpose"))), append(now, measure(b.binary()))
+	}
+	base, cost := quantile(first, 0.5), quantile(now, 0.5)
+	b.row("A whole rollout of three turns in bwrap", fmt.Sprintf("%.0f ms of CPU, %.2f x the first release (%.0f ms)", cost, cost/base, base), "0.5 x", cost <= base/2)
 }
 
 // workspaces compares rollouts on a large folder with the same on an empty one.
@@ -46,7 +64,7 @@ func (b *bench) workspaces() {
 	var onEmpty, onLarge []float64
 	for range *rounds {
 		for folder, all := range map[string]*[]float64{empty: &onEmpty, large: &onLarge} {
-			cpu := b.runRollouts(model.URL, rollouts, "--sandbox", "bwrap", "--workspace", folder, "--check", "grep -q y 7/700.py")
+			cpu := b.runRollouts(b.binary(), model.URL, rollouts, "--sandbox", "bwrap", "--workspace", folder, "--check", "grep -q y 7/700.py")
 			*all = append(*all, cpu.Seconds())
 		}
 	}
@@ -82,7 +100,7 @@ func (b *bench) remote() {
 			_, _ = io.Copy(w, reply.Body)
 		}))
 		defer model.Close()
-		b.runRollouts(model.URL, 1, append(flags, "--check", "true")...)
+		b.runRollouts(b.binary(), model.URL, 1, append(flags, "--check", "true")...)
 		for <-times; len(times) > 1; {
 			replied := <-times
 			gaps = append(gaps, (<-times).Sub(replied).Seconds()*1000)
