@@ -112,7 +112,7 @@ type stage struct {
 	toolCallID string
 	// bind returns ic's function, bound to the event as it now stands.
 	bind func(ic *Interceptor) invocation
-	// check refuses an action, other than Terminate, that does not fit.
+	// check refuses an action that does not fit. Terminate, Reward and Mask always do.
 	check func(Action) error
 	// apply carries out one interceptor's checked actions, and reports whether
 	// they end the chain.
@@ -146,10 +146,11 @@ func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *end
 		return ending.Stopped.Because("ended while " + ic.Name + " was running"), true
 	}
 	if err == nil {
-		err = checkAll(st, actions)
+		err = checkAll(st, ic.Name, actions)
 	}
 	if err == nil {
 		receipt.Decision = weightiest(actions)
+		noteCredit(actions, &receipt)
 		end = termination(actions)
 	} else {
 		receipt.Decision, receipt.Error = "error", redact.Secrets(err.Error(), j.secrets...)
@@ -191,18 +192,25 @@ func termination(actions []Action) *ending.Report {
 	return nil
 }
 
-func checkAll(st stage, actions []Action) error {
+func checkAll(st stage, interceptor string, actions []Action) error {
 	for _, a := range actions {
-		t, terminates := a.(Terminate)
-		switch {
-		case a == nil:
-			return errors.New("returned a nil action")
-		case terminates && t.Reward-t.Reward != 0:
-			return fmt.Errorf("returned Terminate with the reward %v, which is not a finite number", t.Reward)
-		case !terminates:
-			if err := st.check(a); err != nil {
-				return err
+		var err error
+		switch a := a.(type) {
+		case nil:
+			err = errors.New("returned a nil action")
+		case Terminate:
+			if a.Reward-a.Reward != 0 {
+				err = fmt.Errorf("returned Terminate with the reward %v, which is not a finite number", a.Reward)
 			}
+		case Reward:
+			err = a.check(interceptor)
+		case Mask:
+			err = a.check()
+		default:
+			err = st.check(a)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

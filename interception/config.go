@@ -98,4 +98,7 @@ type Options struct {
 	Timeout time.Duration
 	// Replay, if not nil, starts the rollout from a recorded one.
 	Replay *Replay
+	// ScoredByCaller keeps [Session.Seal] from storing scores. It is for a caller with
+	// further scores, who stores all at once: see [trace.Trace.CreditScores].
+	ScoredByCaller bool
 }

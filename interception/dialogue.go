@@ -2,6 +2,7 @@ package interception
 
 import (
 	"context"
+	"time"
 
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
@@ -51,6 +52,10 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 	cfg := replay.Config{
 		Trace: r.Trace, Turns: r.Turns, Live: r.Live, ID: s.opts.ID, Read: server.cfg.Store.Trace,
 		Decide: func(call *conversation.Call) *ending.Report { return d.judge.call(d.ctx, call) },
+		Inherit: func(receipt trace.Receipt) {
+			receipt.Started = time.Now()
+			d.judge.receipts = append(d.judge.receipts, receipt)
+		},
 	}
 	if r.Live && server.cfg.Model.Splice {
 		cfg.Splicer = server.upstream

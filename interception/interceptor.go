@@ -10,7 +10,7 @@ const DefaultTimeout = 60 * time.Second
 
 // Interceptor judges what crosses between a harness and its model. Each On
 // function may be nil. The ones that return actions allow the event by
-// returning none.
+// returning none, and each of them may also return [Reward] and [Mask].
 //
 // An interceptor sees each message, reply, call and result once. The events of
 // one rollout come one at a time, and those of different rollouts concurrently.

@@ -30,6 +30,9 @@ func (s *Session) Seal(ctx context.Context, end trace.Ending) (trace.Summary, er
 	if lost := s.lost.Load(); lost != nil {
 		s.correctEnding(s.decide(lost))
 	}
+	if err := s.storeCredit(); err != nil {
+		return trace.Summary{}, err
+	}
 	summary, err := s.rec.Seal(*s.ended())
 	if err != nil {
 		return summary, err

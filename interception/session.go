@@ -54,6 +54,8 @@ type Session struct {
 	gate     sync.Mutex
 	dialogue *dialogue
 	last     lastCall
+	// rewarded holds the receipts that gave a turn a reward.
+	rewarded []trace.Receipt
 
 	// sealing is held throughout a seal, and guards summary.
 	sealing    sync.Mutex
@@ -209,6 +211,11 @@ func (s *Session) unlock() {
 
 func (s *Session) write(change storage.Change) {
 	s.server.metrics.receipts(change.Receipts)
+	for _, receipt := range change.Receipts {
+		if len(receipt.Rewards) > 0 {
+			s.rewarded = append(s.rewarded, trace.Receipt{Rewards: receipt.Rewards})
+		}
+	}
 	if len(change.Nodes)+len(change.ToolCalls)+len(change.ModelCalls)+len(change.Receipts)+len(change.Metrics) > 0 {
 		s.rec.Write(change)
 	}

@@ -67,6 +67,7 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 func (s *site) options(opts interception.Options, harness harnesses.Info) interception.Options {
 	opts.ID, opts.Task, opts.TaskID = s.id, s.task.JSON, cmp.Or(opts.TaskID, s.task.ID)
 	opts.Harness, opts.Enforce, opts.Workspace = harness.Name, cmp.Or(opts.Enforce, harness.Enforce), s.workspace
+	opts.ScoredByCaller = true
 	if s.box != nil {
 		opts.Workdir, opts.Home = s.box.Inside().Dir, s.box.Inside().Home
 	}
@@ -90,8 +91,4 @@ func failure(ctx context.Context, kind ending.Kind, err error, secrets ...string
 	return kind.For(err, redact.Secrets(err.Error(), secrets...)).Ending()
 }
 
-// scorable reports whether the policy had its chance. It did if it ran out of
-// time or tokens: what it had achieved by then counts.
-func scorable(s trace.Summary) bool {
-	return s.Sealed && s.Status != trace.Failed && s.Status != trace.Interrupted
-}
+func scorable(s trace.Summary) bool { return s.Sealed && ending.Scorable(s.Ending) }

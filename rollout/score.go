@@ -110,7 +110,10 @@ func missed(s trace.Summary, scorer string) bool {
 // scores at once or, if ctx is cancelled, none: a part would give a wrong reward.
 func (s *site) score(ctx context.Context, summary trace.Summary, steps []step) (trace.Summary, error) {
 	s.sealed = summary.ID
-	var scores []trace.Score
+	scores, err := s.creditScores(summary)
+	if err != nil {
+		return summary, err
+	}
 	for _, step := range append(steps, s.scorerSteps(summary.ID)...) {
 		for _, score := range s.tryStep(ctx, step, summary) {
 			if slices.ContainsFunc(scores, func(other trace.Score) bool { return other.Name == score.Name }) {
@@ -128,6 +131,24 @@ func (s *site) score(ctx context.Context, summary trace.Summary, steps []step) (
 		return summary, fmt.Errorf("store the scores of %s: %w", summary.ID, err)
 	}
 	return s.cfg.Store.Summary(summary.ID)
+}
+
+// creditScores returns the sums of the turns' rewards, unless they have been stored.
+func (s *site) creditScores(summary trace.Summary) ([]trace.Score, error) {
+	if len(summary.Interventions) == 0 {
+		return nil, nil
+	}
+	t, err := s.cfg.Store.Trace(summary.ID)
+	if err != nil {
+		return nil, fmt.Errorf("read the turns' rewards of %s: %w", summary.ID, err)
+	}
+	var scores []trace.Score
+	for _, score := range t.CreditScores() {
+		if _, stored := summary.Scores[score.Name]; !stored {
+			scores = append(scores, s.weighted(score))
+		}
+	}
+	return scores, nil
 }
 
 // tryStep is runStep, repeated up to [Config.Retries] times while a neighbour makes it fail.

@@ -56,6 +56,16 @@ func (t *Trace) CreditScores() []Score {
 	return scores
 }
 
+// ReceiptTurns returns, for each receipt, the node of the turn that its event belongs
+// to, or nil if there is none.
+func (t *Trace) ReceiptTurns() []*int {
+	finder, turns := newTurnFinder(t), make([]*int, len(t.Receipts))
+	for i, r := range t.Receipts {
+		turns[i] = finder.of(r)
+	}
+	return turns
+}
+
 // turnFinder tells which turn a receipt is about.
 type turnFinder struct {
 	// callers holds the turn that made each tool call.

@@ -201,7 +201,7 @@ type Approval struct {
 type Receipt struct {
 	Interceptor string `json:"interceptor"`
 	// Event is on_start, on_request, on_response, on_tool_call, on_tool_result,
-	// on_error or on_end.
+	// on_error or on_end. In a fork, "inherited" stands for a run on a replayed turn.
 	Event string `json:"event"`
 	// Node is the reply for on_response, and the request's last node for on_request.
 	Node       *int   `json:"node,omitempty"`

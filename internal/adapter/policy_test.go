@@ -110,7 +110,7 @@ func TestPolicyFaultsNameFileAndLine(t *testing.T) {
 		first + "tool = 'x'\nterminate = true":          ":8: terminate must be text",
 		first + "tool = 'x'\nredact = ''":               ":8: redact replaces",
 		first + "answer = ''\nterminate = ''":           ":8: the rule has both",
-		first + "tool = 'x'\nanswer = ''\nreward = 1":   ":9: reward goes with terminate",
+		first + "tool = 'x'\nanswer = ''\nmask = ' '":   ":9: mask needs the text of a reason",
 		first + "tool = 'x'\nprompt = 'x'\nanswer = ''": ":8: a rule about a prompt",
 		first + "name = 'a'\ntool = 'x'\nanswer = ''":   `:7: another rule is named "a"`,
 	} {

@@ -188,7 +188,7 @@ def guard(call):
 	for command, want := range map[string]string{
 		"1/0":                                     "guard.py:4: ZeroDivisionError",
 		"sys.exit(0)":                             "guard.py:4: SystemExit",
-		"False":                                   "guard.py:2: TypeError: returned False; on_tool_call may return ToolMessage, call.replace(...), Ask, Terminate, or None",
+		"False":                                   "guard.py:2: TypeError: returned False; on_tool_call may return ToolMessage, call.replace(...), Ask, Reward, Mask, Terminate, or None",
 		"Note('x')":                               "on_tool_call may return",
 		"ToolMessage(call, 'x')":                  "use call.id",
 		"ToolMessage(call.id, {'a': 1})":          "try json.dumps",

@@ -241,6 +241,10 @@ func effects(f interception.Finding) []effect {
 			e.Would, e.After, e.Reward = "terminate at", a.Reason, &a.Reward
 		case interception.ToolMessage:
 			e.Would, e.After = "answer", a.Content.Text()
+		case interception.Reward:
+			e.Would, e.After, e.Reward = "credit", a.Name, &a.Value
+		case interception.Mask:
+			e.Would, e.After = "mask", a.Reason
 		case interception.Ask:
 			e.Would, e.After = "ask about", a.Question
 		case interception.Arguments:

@@ -8,6 +8,12 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
+// Scorable reports whether the policy had its chance. It did if it ran out of time or
+// tokens: what it had achieved by then counts.
+func Scorable(end trace.Ending) bool {
+	return end.Status != trace.Failed && end.Status != trace.Interrupted
+}
+
 // FailedScore returns what is recorded of a scorer that failed with err. message is
 // the error's text, without secrets. metric says that the scorer has the weight 0.
 func FailedScore(name string, err error, message string, metric bool) trace.Score {

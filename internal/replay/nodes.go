@@ -41,6 +41,7 @@ func (p *Player) node(id *int) *conversation.Node {
 	p.nodes[*id] = n
 	if tookATurn(was) {
 		p.enterTurn(n, was)
+		p.inherit(*id, n.Ref())
 	}
 	return n
 }

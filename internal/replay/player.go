@@ -33,6 +33,8 @@ type Config struct {
 	// Decide puts a call that the record has no decision for to the interceptors.
 	// It returns an ending if they gave one.
 	Decide func(*conversation.Call) *ending.Report
+	// Inherit is given each receipt that the new rollout takes over.
+	Inherit func(trace.Receipt)
 }
 
 // Player is one rollout's progress through a record. It is not safe for concurrent use.
@@ -42,7 +44,8 @@ type Player struct {
 	conv   *conversation.Conversation
 	names  agent.Renaming
 	// last is the last reply to be replayed, or none.
-	last int
+	last     int
+	heritage heritage
 
 	// These are by recorded node: what has been made of it here.
 	entries map[int]*conversation.Entry
@@ -79,6 +82,8 @@ func New(cfg Config, conv *conversation.Conversation) (*Player, error) {
 	if cfg.Turns > 0 {
 		p.last = p.record.replies[cfg.Turns-1]
 	}
+	p.heritage = p.record.heritage(p.last, cfg.Live)
+	p.inherit(none, nil)
 	// Without a sandbox, the paths of a rollout's folders hold its ID.
 	for _, ancestor := range inherited.ancestors {
 		p.names.Add("-"+ancestor+"/", "-"+cfg.ID+"/")

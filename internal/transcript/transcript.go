@@ -421,6 +421,10 @@ func (p *printer) interventions(indent string, at place) {
 		if a := r.Approval; a != nil {
 			p.text(indent+"  ", plain, a.Question+" (answer: "+a.Answer+")")
 		}
+		p.text(indent+"  ", plain, pairs(r.Rewards))
+		if r.Mask != "" {
+			p.text(indent+"  ", plain, "masked: "+r.Mask)
+		}
 		p.text(indent+"  ", plain, r.Reason)
 		p.text(indent+"  ", plain, r.Error)
 		for _, m := range r.Dropped {

@@ -3,7 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._actions import Action, Ask, AssistantMessage, Continue, Image, Note, Sampling, Terminate, ToolMessage
+from ._actions import (
+    Action,
+    Ask,
+    AssistantMessage,
+    Continue,
+    Image,
+    Mask,
+    Note,
+    Reward,
+    Sampling,
+    Terminate,
+    ToolMessage,
+)
 from ._events import Call, End, Failure, Message, Request, Response, Result, Rollout, Write
 from ._handlers import on_end, on_error, on_request, on_response, on_start, on_tool_call, on_tool_result, reward
 
@@ -35,11 +47,13 @@ __all__ = [
     "Episode",
     "Failure",
     "Image",
+    "Mask",
     "Message",
     "Note",
     "Request",
     "Response",
     "Result",
+    "Reward",
     "Rollout",
     "Row",
     "Run",

@@ -41,6 +41,21 @@ class Terminate(Action):
 
 
 @dataclass(frozen=True)
+class Reward(Action):
+    """Credit for the turn of this event. It adds to the score `name`, which by default is the handler's name."""
+
+    value: float
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Mask(Action):
+    """Keep the turn of this event from being trained on. It stays in the context."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class ToolMessage(Action):
     """Answer the call with this id. It does not run, and the model sees exactly `content`."""
 

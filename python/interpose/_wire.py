@@ -11,11 +11,12 @@ from typing import Any
 from . import _actions as a
 from ._events import JSON, Call, Message, Request
 
+_ALWAYS = (a.Reward, a.Mask, a.Terminate)
 ALLOWED: dict[str, tuple[type[a.Action], ...]] = {
-    "on_request": (a.Replace, a.Drop, a.Note, a.Sampling, a.Terminate),
-    "on_response": (a.ToolMessage, a.AssistantMessage, a.Continue, a.Terminate),
-    "on_tool_call": (a.ToolMessage, a.Arguments, a.Ask, a.Terminate),
-    "on_tool_result": (a.Replace, a.Note, a.Terminate),
+    "on_request": (a.Replace, a.Drop, a.Note, a.Sampling, *_ALWAYS),
+    "on_response": (a.ToolMessage, a.AssistantMessage, a.Continue, *_ALWAYS),
+    "on_tool_call": (a.ToolMessage, a.Arguments, a.Ask, *_ALWAYS),
+    "on_tool_result": (a.Replace, a.Note, *_ALWAYS),
 }
 _SPELLED = {a.Replace: ".replace(...)", a.Drop: "message.drop(...)", a.Arguments: "call.replace(...)"}
 
@@ -105,6 +106,12 @@ def score(returned: Any) -> JSON:
 def encode(action: a.Action, event: object) -> JSON:
     if isinstance(action, a.Terminate):
         return {"type": "terminate", "reason": str(action.reason), "reward": number(action.reward, "a reward")}
+    if isinstance(action, a.Reward):
+        return {"type": "reward", "value": number(action.value, "a reward"), "name": str(action.name or "")}
+    if isinstance(action, a.Mask):
+        if not isinstance(action.reason, str) or not action.reason.strip():
+            raise TypeError(f"Mask takes the text of a reason, not {reprlib.repr(action.reason)}")
+        return {"type": "mask", "reason": action.reason}
     if isinstance(action, a.ToolMessage):
         if not isinstance(action.id, str):
             raise TypeError("the first argument of ToolMessage is the call's id: use call.id")

@@ -148,6 +148,8 @@ class Receipt(_Record):
     approval: dict[str, Any] | None = None
     rewards: dict[str, float] = field(default_factory=dict)
     mask: str = ""
+    rewards: dict[str, float] = field(default_factory=dict)
+    mask: str = ""
 
 
 @dataclass(frozen=True)

@@ -71,13 +71,20 @@ type action struct {
 	Command   *string               `json:"command"`
 	Text      string                `json:"text"`
 	Question  string                `json:"question"`
+	Value     float64               `json:"value"`
+	Name      string                `json:"name"`
 	Index     int                   `json:"index"`
 	Settings  interception.Sampling `json:"settings"`
 }
 
+// deciding lists the events that take actions.
+var deciding = []string{OnRequest, OnResponse, OnToolCall, OnToolResult}
+
 // shapes has, for each type of action, the events that take it and its fields.
 var shapes = map[string]struct{ events, required, optional []string }{
-	"terminate":         {[]string{OnRequest, OnResponse, OnToolCall, OnToolResult}, nil, []string{"reason", "reward"}},
+	"terminate":         {deciding, nil, []string{"reason", "reward"}},
+	"reward":            {deciding, []string{"value"}, []string{"name"}},
+	"mask":              {deciding, []string{"reason"}, nil},
 	"tool_message":      {[]string{OnResponse, OnToolCall}, []string{"content"}, []string{"id", "is_error"}},
 	"arguments":         {[]string{OnToolCall}, nil, []string{"arguments", "command"}},
 	"ask":               {[]string{OnToolCall}, []string{"question"}, nil},
@@ -140,6 +147,10 @@ func (e *Event) action(raw json.RawMessage) (interception.Action, error) {
 			return interception.Arguments{JSON: string(a.Arguments)}, nil
 		}
 		return nil, errors.New(`an "arguments" action needs either an "arguments" object or a "command"`)
+	case "reward":
+		return interception.Reward{Value: a.Value, Name: a.Name}, nil
+	case "mask":
+		return interception.Mask{Reason: a.Reason}, nil
 	case "ask":
 		return interception.Ask{Question: a.Question}, nil
 	case "assistant_message":

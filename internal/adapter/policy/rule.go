@@ -25,9 +25,12 @@ type rule struct {
 	when *condition
 
 	// action is the key "answer", "ask", "redact" or "terminate", and value its text.
+	// It is empty if the rule only gives credit.
 	action, value string
 	isError       *bool
 	reward        float64
+	// credit holds the rule's Reward and Mask.
+	credit []interception.Action
 }
 
 // subject is what a rule is put to. Either call or content may be missing.
@@ -41,7 +44,7 @@ type subject struct {
 func readRule(t table) interception.Interceptor {
 	callKeys, actionKeys := []string{"tool", "command", "writes", "argument", "arguments"}, []string{"answer", "ask", "redact", "terminate"}
 	conditionKeys := slices.Concat(callKeys, []string{"result", "prompt", "when"})
-	t.allow(slices.Concat([]string{"name", "priority"}, conditionKeys, actionKeys, []string{"is_error", "reward"})...)
+	t.allow(slices.Concat([]string{"name", "priority"}, conditionKeys, actionKeys, []string{"is_error", "reward", "mask"})...)
 	r := &rule{
 		tool: t.tool("tool", t.text("tool")), command: t.regexp("command"), writes: t.regexp("writes"), argument: t.regexp("argument"),
 		arguments: map[string]*regexp.Regexp{}, text: cmp.Or(t.regexp("result"), t.regexp("prompt")),
@@ -61,11 +64,17 @@ func readRule(t table) interception.Interceptor {
 			r.action, r.value = key, t.text(key)
 		}
 	}
+	if t.has("reward") && r.action != "terminate" {
+		r.credit = append(r.credit, interception.Reward{Value: r.reward})
+	}
+	if t.has("mask") {
+		r.credit = append(r.credit, interception.Mask{Reason: t.text("mask")})
+	}
 
 	onResult, onPrompt := t.has("result") || r.when.uses("result", "is_error"), t.has("prompt") || r.when.uses("prompt")
 	switch {
-	case r.action == "":
-		t.fail("", "the rule does nothing; give it answer, ask, redact or terminate")
+	case r.action == "" && r.credit == nil:
+		t.fail("", "the rule does nothing; give it answer, ask, redact, terminate, reward or mask")
 	case !slices.ContainsFunc(conditionKeys, t.has):
 		t.fail("", `the rule has no condition; to match every call, write tool = "*"`)
 	case onPrompt && (onResult || slices.ContainsFunc(callKeys, t.has) || r.when.uses("tool", "command", "writes", "arguments")):
@@ -76,9 +85,9 @@ func readRule(t table) interception.Interceptor {
 		t.fail("ask", "ask holds a call before it runs, so it cannot go with a result or a prompt")
 	case r.action == "ask" && strings.TrimSpace(r.value) == "":
 		t.fail("ask", "ask needs the text of a question")
-	case t.has("reward") && r.action != "terminate":
-		t.fail("reward", "reward goes with terminate")
-	case t.has("is_error") && (r.action == "terminate" || r.action == "ask" || onPrompt):
+	case t.has("mask") && strings.TrimSpace(t.text("mask")) == "":
+		t.fail("mask", "mask needs the text of a reason")
+	case t.has("is_error") && (r.action != "answer" && r.action != "redact" || onPrompt):
 		t.fail("is_error", "is_error goes with the answer to a call, or with a changed result")
 	}
 
@@ -130,15 +139,18 @@ func (r *rule) judge(ctx context.Context, s subject, index int, answer intercept
 	if holds, err := r.when.holds(ctx, s); !holds {
 		return nil, err
 	}
+	actions := slices.Clone(r.credit)
 	switch r.action {
 	case "terminate":
-		return []interception.Action{interception.Terminate{Reason: r.value, Reward: r.reward}}, nil
+		actions = append(actions, interception.Terminate{Reason: r.value, Reward: r.reward})
 	case "ask":
-		return []interception.Action{interception.Ask{Question: r.value}}, nil
+		actions = append(actions, interception.Ask{Question: r.value})
 	case "redact":
-		return []interception.Action{interception.Replace{Index: index, Content: r.redact(s.content), IsError: r.isError}}, nil
+		actions = append(actions, interception.Replace{Index: index, Content: r.redact(s.content), IsError: r.isError})
+	case "answer":
+		actions = append(actions, answer)
 	}
-	return []interception.Action{answer}, nil
+	return actions, nil
 }
 
 func (r *rule) matchesCall(c *interception.Call) bool {

@@ -43,7 +43,7 @@ export const detailsView = () => ({
     ];
     const receipt = (r) => [
       place(rollout, r.node ?? rollout.ledger.get(r.tool_call_id)?.node), visible(r.interceptor), h("code", r.event), h("code", r.tool_call_id),
-      r.decision === "allow" ? "allow" : pill("interceptor", r.decision), duration(r.duration_ms), visible(r.error ?? r.reason ?? ""),
+      r.decision === "allow" ? "allow" : pill("interceptor", r.decision), duration(r.duration_ms), visible(r.error ?? r.reason ?? r.mask ?? Object.entries(r.rewards ?? {}).map((pair) => pair.join(" ")).join(", ")),
     ];
     const tool = (t) => fold("", h("code", [t?.function?.name, t?.name, t?.type].find((name) => typeof name === "string") ?? "tool"), () => json(t, 200));
     return [

@@ -38,7 +38,7 @@ export function findInterventions(rollout) {
 
   for (const entry of trace.tool_calls) {
     const result = rollout.resultOf.get(entry.id);
-    const own = (byCall.get(entry.id) ?? []).filter((receipt) => receipt.decision !== "note");
+    const own = (byCall.get(entry.id) ?? []).filter((receipt) => !["note", "reward", "mask"].includes(receipt.decision));
     const receipts = [...own];
     if (entry.outcome === "answered" && !own.length) receipts.push(...doing("answer", at(entry.node, "on_response").filter((r) => !r.tool_call_id)));
     if (result?.original && !own.some((receipt) => receipt.event === "on_tool_result")) receipts.push(...doing("rewrite", ofRequest(nodes[result.id])));
@@ -76,7 +76,7 @@ export function findInterventions(rollout) {
   }
 
   const claimed = new Set(found.flatMap((intervention) => intervention.receipts));
-  const names = { terminate: "terminated", drop: "message dropped", sampling: "sampling changed", error: "interceptor failed", continue: "continued", note: "note added" };
+  const names = { terminate: "terminated", drop: "message dropped", sampling: "sampling changed", error: "interceptor failed", continue: "continued", note: "note added", reward: "turn rewarded", mask: "turn masked" };
   for (const receipt of acted) {
     const node = receipt.node ?? rollout.ledger.get(receipt.tool_call_id)?.node ?? null;
     if (receipt.dropped) {
