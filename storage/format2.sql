@@ -41,10 +41,13 @@ CREATE TABLE tombstones (
 	forked_from  TEXT,
 	forked_turn  INTEGER,
 	task_hash    INTEGER NOT NULL,
-	seeds        TEXT -- JSON: its settings, less all but the seeds
+	seeds        TEXT, -- JSON: its settings, less all but the seeds and the conditions
+	turns        INTEGER,
+	model_version TEXT
 );
 CREATE INDEX tombstones_by_run ON tombstones (run);
 CREATE INDEX tombstones_by_group ON tombstones (group_id);
+CREATE INDEX tombstones_by_parent ON tombstones (forked_from) WHERE forked_from IS NOT NULL;
 CREATE INDEX rollouts_by_parent ON rollouts (forked_from) WHERE forked_from IS NOT NULL;
 
 -- The blobs that each rollout refers to. Format 1 did not record them, so a prune first

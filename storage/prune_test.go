@@ -148,9 +148,16 @@ func TestAStoreOfFormatOneIsPrunedAndShrinks(t *testing.T) {
 	store := open(t, formatOne(t), storage.Options{})
 	ids := list(t, store, storage.Filter{})
 	last := ids[len(ids)-1]
-	before := must(store.Trace(last))
-	done := prune(t, store, byID(ids[:len(ids)-1]...))
-	if done.Removed == 0 || done.Freed == 0 || !reflect.DeepEqual(must(store.Trace(last)), before) {
+	before, victims := must(store.Trace(last)), ids[:len(ids)-1]
+	for i := range 20 { // the fixture's own rollouts do not fill a page
+		id := fmt.Sprint("more", i)
+		check(t, storetest.Put(store, storetest.Eventful(id)))
+		victims = append(victims, id)
+	}
+	check(t, store.Close()) // a file is not rewritten while a process records in it
+	store = open(t, store.Path(), storage.Options{})
+	done := prune(t, store, byID(victims...))
+	if done.Removed <= 20 || done.Freed == 0 || !reflect.DeepEqual(must(store.Trace(last)), before) {
 		t.Errorf("got %+v", done)
 	}
 }

@@ -19,12 +19,14 @@ const withTombstones = `(
 	SELECT n, ` + keptColumns + `, '', '', NULL, '', NULL, NULL, NULL, NULL FROM tombstones)`
 
 // putTombstone gives a sealed rollout its tombstone, after which it can be deleted. The
-// seeds are kept so that a resumed run gives no other rollout the same.
+// seeds are kept so that a resumed run gives no other rollout the same. The conditions, turns
+// and model version say which forks a pruned one may be averaged with.
 func putTombstone(tx *writeTx, row int64, taskHash uint64) error {
-	return tx.exec(`INSERT INTO tombstones (n, `+keptColumns+`, task_hash, seeds)
-		SELECT n, `+keptColumns+`, ?, (
-			SELECT json_object('sampling', json_group_object(key, value)) FROM json_each(settings, '$.sampling')
-			WHERE key GLOB '*seed' HAVING count(*) > 0)
+	return tx.exec(`INSERT INTO tombstones (n, `+keptColumns+`, turns, model_version, task_hash, seeds)
+		SELECT n, `+keptColumns+`, turns, model_version, ?, nullif(json_patch('{}', json_object(
+			'conditions', settings ->> '$.conditions',
+			'sampling', json((SELECT json_group_object(key, value) FROM json_each(settings, '$.sampling')
+				WHERE key GLOB '*seed' HAVING count(*) > 0)))), '{}')
 		FROM rollouts WHERE n = ?`, int64(taskHash), row)
 }
 
@@ -41,9 +43,9 @@ func readTombstones(q querier, rows []int64) (map[int64]trace.Summary, error) {
 	all, err := collect(q, func(s *scanned) []any {
 		return []any{
 			&s.row, &s.ID, &s.digest, &s.Run, &s.TaskID, &s.Group, (*unixNano)(&s.Started), &s.Status, &s.Cause, &s.bystander,
-			&s.FixedReward, &s.Reward, &s.forkedFrom, &s.forkedTurn, &s.taskHash, (*[]byte)(&s.Settings),
+			&s.FixedReward, &s.Reward, &s.forkedFrom, &s.forkedTurn, &s.taskHash, (*[]byte)(&s.Settings), &s.Turns, &s.ModelVersion,
 		}
-	}, `SELECT n, `+keptColumns+`, task_hash, seeds FROM tombstones WHERE n`+inList, list(rows))
+	}, `SELECT n, `+keptColumns+`, task_hash, seeds, coalesce(turns, 0), coalesce(model_version, '') FROM tombstones WHERE n`+inList, list(rows))
 
 	summaries := map[int64]trace.Summary{}
 	for _, s := range all {
@@ -61,7 +63,7 @@ func readTombstones(q querier, rows []int64) (map[int64]trace.Summary, error) {
 // mergeTombstones copies those of from whose rollout s has never had, so that their
 // siblings have the same advantages in both stores.
 func (s *Store) mergeTombstones(from *Store) error {
-	const columns = keptColumns + `, task_hash, seeds`
+	const columns = keptColumns + `, task_hash, seeds, turns, model_version`
 	width := strings.Count(columns, ",") + 1
 	fields := func(values *[]any) (pointers []any) {
 		*values = make([]any, width)

@@ -102,8 +102,8 @@ const (
 )
 
 // Tombstone marks the [Summary] of a rollout that was pruned. Of its other fields only
-// the ID, run, task ID, group, start, fork point, ending (without its reason), reward and
-// the seeds among its settings are left.
+// the ID, run, task ID, group, start, fork point, ending (without its reason), reward, turns,
+// model version, and the seeds and conditions among its settings are left.
 type Tombstone struct {
 	// Digest is that of the rollout's seal, in hexadecimal.
 	Digest string `json:"digest"`

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,8 +23,10 @@ func forkCommands() []*cobra.Command { return []*cobra.Command{replayCommand(), 
 type forkFlags struct {
 	hostFlags
 
-	turn, n int
-	json    bool
+	turns  run.Turns
+	n      int
+	resume string
+	json   bool
 }
 
 func (f *forkFlags) register(cmd *cobra.Command) *cobra.Command {
@@ -57,36 +60,56 @@ func forkCommand() *cobra.Command {
 		Short: "Go on from any turn of a recorded rollout",
 		Long: `Replay K turns to rebuild the workspace, then sample live. The model sees those
 turns exactly as recorded, and they have mask 0 in training rows. Settings that are
-not given, the model and the interceptors among them, are those of the recorded run.`,
+not given, the model and the interceptors among them, are those of the recorded run.
+
+With several turns, it ends by printing the value after each, as 'interpose credit' does.`,
 		Example: `  interpose fork 3f2a91c0 --turn 4 -n 8
+  interpose fork 3f2a91c0 --turn all -n 16
   interpose fork 3f2a91c0 --turn 4 --interceptor stricter.py --model-url http://localhost:8001`,
-		Args: cobra.ExactArgs(1),
+		Args: cobra.MaximumNArgs(1),
 		RunE: f.fork,
 	}
-	cmd.Flags().IntVar(&f.turn, "turn", 0, "replay `K` turns; the model's first live reply is turn K+1")
-	cmd.Flags().IntVarP(&f.n, "rollouts", "n", 1, "run `N` forks, as one group")
-	_ = cmd.MarkFlagRequired("turn") // it was just defined
+	cmd.Flags().Var(&f.turns, "turn", "replay `K` turns, so that the first live reply is turn K+1; a list such as 0,4,8, or all, forks at each")
+	cmd.Flags().IntVarP(&f.n, "rollouts", "n", 1, "run `N` forks at each turn, as one group")
+	cmd.Flags().StringVar(&f.resume, "resume", "", "finish the `RUN` of forks with this ID, or the latest, with its stored settings")
+	cmd.Flags().Lookup("resume").NoOptDefVal = latestRun
 	return f.register(cmd)
 }
 
-func (f *forkFlags) fork(cmd *cobra.Command, args []string) error {
-	if f.n < 1 {
-		return usagef("-n must be at least 1")
-	}
+// describe returns the forks that the flags ask for. id is the command's argument, if it has one.
+func (f *forkFlags) describe(cmd *cobra.Command, id string) (run.Spec, error) {
 	spec := f.spec(cmd)
-	parent, err := recall(cmd, args[0])
-	if err != nil {
-		return err
+	switch {
+	case f.n < 1:
+		return spec, usagef("-n must be at least 1")
+	case f.resume != "":
+		err := f.reopen(cmd, &spec, id)
+		return spec, err
+	case id == "":
+		return spec, usagef("give the ID of the rollout to fork; 'interpose ls' lists them")
+	case !cmd.Flag("turn").Changed:
+		return spec, usagef(`required flag "turn" not set: give --turn K, or --turn all`)
 	}
-	if err := spec.Fork(parent, f.turn); err != nil {
+	parent, err := recall(cmd, id)
+	if err != nil {
+		return spec, err
+	}
+	err = spec.ForkAt(parent, f.turns)
+	return spec, err
+}
+
+func (f *forkFlags) fork(cmd *cobra.Command, args []string) error {
+	spec, err := f.describe(cmd, cmp.Or(args...))
+	if err != nil {
 		return err
 	}
 	if err := requireModel(cmd); err != nil {
 		return err
 	}
 	log, once := logger(cmd), new(sync.Once)
-	if f.turn > 0 && f.turn == len(parent.Replies()) && parent.Status == trace.Completed {
-		log.Warn().Msgf("the rollout ended with turn %d, so a fork after it may sample nothing; --turn %d samples that turn again", f.turn, f.turn-1)
+	parent, first := spec.Replay.Trace, spec.Replay.Turns
+	if first > 0 && first == len(parent.Replies()) && parent.Status == trace.Completed {
+		log.Warn().Msgf("the rollout ended with turn %d, so a fork after it may sample nothing; --turn %d samples that turn again", first, first-1)
 	}
 	spec.Replay.OnDifference = func(d interception.Difference) {
 		once.Do(func() {
@@ -94,7 +117,17 @@ func (f *forkFlags) fork(cmd *cobra.Command, args []string) error {
 				d.Turn, dbOption(cmd), parent.ID)
 		})
 	}
-	return f.execute(cmd, spec, &report{json: f.json, passReward: defaultPassReward})
+	rep := &report{json: f.json, passReward: defaultPassReward, resumable: true, severalTurns: spec.ForksSeveralTurns()}
+	err = f.execute(cmd, spec, rep)
+	if !rep.severalTurns || rep.tally.count == 0 {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	if f.json {
+		out = cmd.ErrOrStderr()
+	}
+	fmt.Fprintln(out)
+	return cmp.Or(creditFlags{run: rep.run}.print(cmd, out, parent.ID), err)
 }
 
 func (f *forkFlags) replay(cmd *cobra.Command, args []string) error {
@@ -143,7 +176,9 @@ func (f *forkFlags) replay(cmd *cobra.Command, args []string) error {
 // default for all runs, so the parent's own sampling and limits go before it.
 func (f *forkFlags) spec(cmd *cobra.Command) run.Spec {
 	spec := f.server.spec(func(name string) bool { return givenToCommand(cmd.Flag(name)) })
-	spec.N = f.n
+	if cmd.Flags().Changed("rollouts") {
+		spec.N = f.n
+	}
 	return spec
 }
 

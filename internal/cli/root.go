@@ -72,7 +72,7 @@ Every flag is also a key of interpose.toml, and the flag wins.`,
 		}
 	}
 	group("Make rollouts", runCommands(), serveCommands(), forkCommands())
-	group("Work with recorded ones", storeCommands(), exportCommands(), viewCommands(), checkCommands())
+	group("Work with recorded ones", storeCommands(), exportCommands(), creditCommands(), viewCommands(), checkCommands())
 	root.AddCommand(slices.Concat(doctorCommands(), agentCommands())...)
 	offerChoices(root)
 	return root

@@ -132,6 +132,9 @@ func (f *runFlags) reopen(cmd *cobra.Command, spec *run.Spec) error {
 	if err := spec.Resume(name, record); err != nil {
 		return err
 	}
+	if record.Spec.Forks != nil {
+		return usagef("run %s is one of forks; finish it with: interpose fork%s --resume=%s", name, dbOption(cmd), shellQuote(name))
+	}
 	if record.Command != cmd.Name() && record.Tasks == "" {
 		return usagef("run %s was started by 'interpose %s' without a task file, and cannot be resumed here; 'interpose ls --runs' lists the others", name, record.Command)
 	}

@@ -29,6 +29,8 @@ type report struct {
 	passReward float64
 	// resumable is set for a run that --resume can finish.
 	resumable bool
+	// severalTurns is set for forks at more than one turn, whose passes say nothing when taken together.
+	severalTurns bool
 
 	cmd                *cobra.Command
 	run                string // its ID, if it is resumable
@@ -71,7 +73,7 @@ func (r *report) follow(cmd *cobra.Command, plan *run.Plan) error {
 	}
 	r.summary(out, time.Since(started))
 	if stopped != nil && r.resumable {
-		fmt.Fprintf(r.cmd.ErrOrStderr(), "To finish the run: interpose run%s --resume=%.8s\n", dbOption(r.cmd), r.run)
+		fmt.Fprintf(r.cmd.ErrOrStderr(), "To finish the run: interpose %s%s --resume=%.8s\n", cmd.Name(), dbOption(r.cmd), r.run)
 	}
 	switch {
 	case stopped != nil:
@@ -112,10 +114,11 @@ type resultLine struct {
 	Run         string             `json:"run,omitempty"`
 	Group       string             `json:"group"`
 	Workspace   string             `json:"workspace,omitempty"`
+	ForkedFrom  *trace.ForkPoint   `json:"forked_from,omitempty"`
 }
 
 func printResult(cmd *cobra.Command, s trace.Summary) error {
-	line := resultLine{s.ID, s.TaskID, s.Status, s.Cause, s.Bystander, s.Reason, s.Reward, s.Turns, s.Scores, s.ScoreErrors, s.Run, s.Group, ""}
+	line := resultLine{s.ID, s.TaskID, s.Status, s.Cause, s.Bystander, s.Reason, s.Reward, s.Turns, s.Scores, s.ScoreErrors, s.Run, s.Group, "", s.ForkedFrom}
 	if kept := filepath.Join(keptWorkspaces(dbPath(cmd)), s.ID); exists(kept) {
 		line.Workspace = run.Absolute(kept)
 	}

@@ -25,7 +25,7 @@ var pathFlags = []string{"workspace", "mount", "hide", "interceptor", "scorer", 
 
 // specFlags only fill in a [run.Spec]. They are not restored, since a Spec inherits by itself.
 var specFlags = []string{
-	"rollouts", "stop-after", "sampling", "max-turns", "max-tokens-total", "timeout",
+	"rollouts", "turn", "stop-after", "sampling", "max-turns", "max-tokens-total", "timeout",
 	"prompt-field", "prompt-template", "id-field", "system", "setup", "check", "only", "skip", "limit", "skip-unsupported",
 }
 
@@ -36,25 +36,32 @@ func recordFlags(cmd *cobra.Command) run.Record {
 		if !flag.Changed || slices.Contains(unstoredFlags, flag.Name) {
 			return
 		}
-		values := flagValues(flag)
-		for i, value := range values {
+		for _, value := range flagValues(flag) {
 			if mayBeSecret(flag.Name, value) {
 				record.Withheld = append(record.Withheld, flag.Name)
 				return
 			}
-			if flag.Name == "harness" {
-				values[i] = agent.FullName(value)
-			}
-			if slices.Contains(pathFlags, flag.Name) {
-				values[i] = run.Absolute(value)
-				for _, file := range adapter.Files([]string{value}) { // it stands after the spec's options
-					values[i] = strings.TrimSuffix(strings.TrimSpace(value), file) + run.Absolute(file)
-				}
-			}
 		}
-		record.Flags[flag.Name] = values
+		record.Flags[flag.Name] = storedValues(flag)
 	})
 	return record
+}
+
+// storedValues returns a flag's values in a form that holds from any folder.
+func storedValues(flag *pflag.Flag) []string {
+	values := flagValues(flag)
+	for i, value := range values {
+		if flag.Name == "harness" {
+			values[i] = agent.FullName(value)
+		}
+		if slices.Contains(pathFlags, flag.Name) {
+			values[i] = run.Absolute(value)
+			for _, file := range adapter.Files([]string{value}) { // it stands after the spec's options
+				values[i] = strings.TrimSuffix(strings.TrimSpace(value), file) + run.Absolute(file)
+			}
+		}
+	}
+	return values
 }
 
 func exists(path string) bool {

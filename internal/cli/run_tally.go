@@ -94,7 +94,9 @@ func (r *report) summary(out io.Writer, took time.Duration) {
 	counted("priced", t.priced, "rollout", " got the reward of --failure-reward")
 	counted("discarded", t.discarded, "sample", " that the model server could not parse")
 	row("mean reward", fmt.Sprintf("%s (%d of %d have a reward)", t.meanReward(), t.rewarded, t.count))
-	row("passes", t.passes.String())
+	if !r.severalTurns {
+		row("passes", t.passes.String())
+	}
 	row("interventions", counts(t.interventions))
 	if flagText(r.cmd, "keep") == "true" {
 		row("workspaces", keptWorkspaces(dbPath(r.cmd)))

@@ -103,6 +103,7 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 	if cfg.Model, err = f.model.model(cmd); err != nil {
 		return nil, err
 	}
+	p.defaults.Conditions = hostConditions(cmd, cfg.Model.Name)
 	cmd.SetContext(upstream.SharePause(cmd.Context(), cfg.Model.URLs))
 	f.interceptors.judging, p.stopJudging = context.WithCancel(context.Background())
 	if cfg.Interceptors, p.stopInterceptors, err = f.interceptors.load(cmd.Context(), cmd, cfg.Model); err != nil {

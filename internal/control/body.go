@@ -15,6 +15,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/interpose/interpose/internal/rawjson"
+	"github.com/interpose/interpose/internal/run"
 )
 
 // fields maps each member that a body may have to where its value goes.
@@ -76,6 +77,9 @@ func describe(t reflect.Type) string {
 	}
 	if t == reflect.TypeFor[duration]() {
 		return `a number of seconds, or a duration such as "10m"`
+	}
+	if t == reflect.TypeFor[run.Turns]() {
+		return `a whole number, a list of them, or "all"`
 	}
 	switch t.Kind() {
 	case reflect.Pointer:

@@ -96,6 +96,7 @@ func New(cfg Config) (*API, error) {
 	e.POST("/api/rollouts/:id/seal", a.sealRollout)
 	e.POST("/api/rollouts/:id/scores", a.addScore)
 	e.GET("/api/rollouts/:id/samples", a.getSamples)
+	e.GET("/api/rollouts/:id/credit", a.getCredit)
 	e.GET("/api/model", a.getModel)
 	e.PUT("/api/model", a.putModel)
 	e.GET("/api/approvals", a.listApprovals)

@@ -34,6 +34,9 @@ func (a *API) openRollout(c echo.Context) error {
 	if err := a.readSpec(c, &spec, fields{"task": &given, "harness": &harness}); err != nil {
 		return err
 	}
+	if spec.ForksSeveralTurns() {
+		return badField("fork.turn", "one rollout starts at one turn; POST /api/runs takes several")
+	}
 	opts := spec.Hosted(a.cfg.Defaults, int(a.opened.Add(1)))
 	opts.Profile = cmp.Or(harness, a.cfg.Profile)
 	if given != nil {

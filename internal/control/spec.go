@@ -72,7 +72,8 @@ func checkOptions(spec *run.Spec) error {
 func negative[N int | time.Duration](n *N) bool { return n != nil && *n < 0 }
 
 func (a *API) readFork(spec *run.Spec, members map[string]json.RawMessage) error {
-	id, turn := "", -1
+	var id string
+	var turn run.Turns
 	if err := (fields{"id": &id, "turn": &turn}).decode(members, "fork."); err != nil {
 		return err
 	}
@@ -83,7 +84,7 @@ func (a *API) readFork(spec *run.Spec, members map[string]json.RawMessage) error
 	if err != nil {
 		return err
 	}
-	return spec.Fork(parent, turn)
+	return spec.ForkAt(parent, turn)
 }
 
 // readRunSpec reads the body that starts a run.
@@ -126,6 +127,11 @@ func (a *API) readRunSpec(c echo.Context) (run.Spec, error) {
 	record, err := run.ReadRecord(a.cfg.Store, string(resume))
 	if err != nil {
 		return spec, err
+	}
+	if spec.Replay == nil && !hasTasks {
+		if err := spec.ForkAgain(a.cfg.Store, record); err != nil {
+			return spec, err
+		}
 	}
 	err = spec.Resume(string(resume), record)
 	return spec, err

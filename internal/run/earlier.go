@@ -91,10 +91,6 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 	if err != nil {
 		return earlier{}, err
 	}
-	var parent trace.ForkPoint
-	if replay := p.spec.Replay; replay != nil {
-		parent = trace.ForkPoint{ID: replay.Trace.ID, Turn: replay.Turns}
-	}
 
 	found := earlier{counts: make([]int32, len(known)), groups: map[int]string{}, seeds: map[int][]string{}}
 	var strangers tasks.IDSet // the IDs of rollouts that fit no task
@@ -102,7 +98,7 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 		if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 			return earlier{}, err
 		}
-		if valueOf(summary.ForkedFrom) != parent || !p.host.stands(summary) {
+		if valueOf(summary.ForkedFrom).ID != p.spec.forkPoint(0).ID || !p.host.stands(summary) {
 			continue
 		}
 		candidates := candidatesFor(storedWork(summary), known)
@@ -110,6 +106,9 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 			strangers.Add(summary.TaskID)
 		}
 		for _, task := range candidates {
+			if valueOf(summary.ForkedFrom) != p.spec.forkPoint(int(task.index)) {
+				continue
+			}
 			if !found.admit(summary, int(task.place), p.spec.group(int(task.index), summary.TaskID), p.spec.N) {
 				continue
 			}

@@ -150,6 +150,7 @@ func (p *Plan) job(task spooled) (rollout.Job, error) {
 	job := p.shared
 	job.Task = parsed
 	job.Options.TaskID = task.ID
+	job.Options.Replay = p.spec.forTask(task.Index).Replay
 	job.Options.Group = p.spec.group(task.Index, task.ID)
 	return job, err
 }
@@ -161,6 +162,8 @@ func (s *Spec) group(index int, taskID string) string {
 		return s.Group
 	case s.Submission != "":
 		return s.Submission + "/" + strconv.Itoa(index)
+	case s.ForksSeveralTurns():
+		return fmt.Sprintf("%s/%s/turn-%d", s.Name, taskID, s.Forks.Turns[index])
 	}
 	return s.Name + "/" + taskID
 }
@@ -219,7 +222,7 @@ func (p *Plan) jobs(underWay *sync.Map, fail func(error)) iter.Seq[rollout.Job] 
 			}
 			job.Options.Group = cmp.Or(p.earlier.groups[place], job.Options.Group)
 			at := progress{task: task.Index, tasks: p.tasks.count, done: done, seeds: p.earlier.seeds[place]}
-			for _, settings := range p.spec.members(p.host.Defaults, at) {
+			for _, settings := range p.spec.forTask(task.Index).members(p.host.Defaults, at) {
 				job.Options = settings.on(job.Options)
 				underWay.Store(jobs, taskOfJob{task.Index, tasks})
 				if !yield(job) {

@@ -3,6 +3,7 @@ package run
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -71,7 +72,8 @@ func TestWhichSettingsAForkHas(t *testing.T) {
 			parent, err := ReadParent(store, recorded.ID)
 			must(t, err)
 			must(t, c.own.Fork(parent, 0))
-			if got := c.own.Options(defaults).Settings; string(got) != c.want {
+			got := regexp.MustCompile(`,"conditions":"\w+"`).ReplaceAll(c.own.Options(defaults).Settings, nil)
+			if string(got) != c.want {
 				t.Errorf("got %s", got)
 			}
 		})

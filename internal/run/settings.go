@@ -20,6 +20,10 @@ type Settings struct {
 	Timeout        *time.Duration        `json:"timeout_ns,omitempty"`
 	// Hidden lists files to keep from the agent, besides those that the host hides.
 	Hidden []string `json:"hidden,omitempty"`
+	// Conditions is a digest of what bears on a reward besides the task and the seed: these settings,
+	// and the host's model, interceptors, sandbox and scorers. It is worked out, never chosen or
+	// inherited, and a replay has none. In [Defaults] it stands for the host's part.
+	Conditions string `json:"conditions,omitempty"`
 }
 
 // over returns s with its gaps filled from base. What either hides stays hidden.

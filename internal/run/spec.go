@@ -55,6 +55,8 @@ type Spec struct {
 
 	// Replay is set by [Spec.Fork] and [Spec.ReplayOf].
 	Replay *interception.Replay `json:"-"`
+	// Forks is set by [Spec.ForkAt]. Replay is then that of its first turn.
+	Forks *ForkPoints `json:"forks,omitempty"`
 
 	// OnEarlier, if set, is given each rollout that a resumed run has finished already, while the run is planned.
 	OnEarlier func(Result) `json:"-"`
@@ -115,7 +117,9 @@ func (s *Spec) settle(defaults Defaults) Settings {
 	}
 	own := s.Settings
 	own.Hidden = absolutes(s.Hidden)
-	return own.over(base)
+	settled := own.over(base)
+	settled.Conditions = s.conditions(settled, defaults)
+	return settled
 }
 
 // absolutes returns the paths that are not empty, in a form that holds from any folder.

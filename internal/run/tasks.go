@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -104,7 +105,9 @@ func (p *Plan) checkTasks(ctx context.Context) (warnings []string, err error) {
 		if err := p.host.Runner.Validate(job); err != nil {
 			return err
 		}
-		fault = p.keep(ctx, task)
+		for _, task := range p.spec.copies(task) {
+			fault = cmp.Or(fault, p.keep(ctx, task))
+		}
 		return fault
 	})
 	if fault != nil {

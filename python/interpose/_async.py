@@ -133,6 +133,7 @@ class AsyncServer:
     replay = _streams(Server.replay)
     close = _awaitable(Server.close)
     trace = _awaitable(Server.trace)
+    credit = _awaitable(Server.credit)
     rows = _awaitable(Server.rows)
     iter_rows = _iterates(Server.iter_rows)
     summaries = _iterates(Server.summaries)

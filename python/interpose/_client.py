@@ -16,9 +16,10 @@ from urllib.parse import quote, urlencode
 from ._embedded import Embedded, Interceptor
 from ._http import ServerError, Transport
 from ._tasks import Tasks, path_list, read_tasks, task_options, warn
-from .records import Episode, ModelState, Question, Row, Status, Summary, Trace
+from .records import Credit, Episode, ModelState, Question, Row, Status, Summary, Trace
 
 Duration = Union[float, str, timedelta]
+Turns = Union[int, Iterable[int], Literal["all"]]
 
 
 class Server:
@@ -162,13 +163,23 @@ class Server:
             sampling=sampling,
         )
 
-    def fork(self, /, rollout_id: str, *, turn: int, n: int = 1, traces: bool = False, **options: Any) -> Run:
+    def fork(self, /, rollout_id: str, *, turn: Turns, n: int = 1, traces: bool = False, **options: Any) -> Run:
         """Run n rollouts that replay this many turns of a sealed one, to rebuild its workspace, and then go on live.
 
         The replayed turns have mask 0 in their rows. The options are those of `run`. The sampling and the limits that
         are not given are the sealed rollout's.
+
+        With a list of turns, or "all", each gets n forks and a group of its own. `credit` then reads their values.
         """
-        return self._submit(traces, fork={"id": rollout_id, "turn": turn}, n=n, **options)
+        return self._submit(traces, fork={"id": rollout_id, "turn": turns_json(turn)}, n=n, **options)
+
+    def credit(self, rollout_id: str, *, run: str | None = None) -> Credit:
+        """Return a rollout's value after each turn at which it was forked, and the turn that decided its outcome.
+
+        Only forks that were made alike count: those most like the rollout, or like those of the run with this name.
+        """
+        query = "?" + urlencode({"run": run}) if run else ""
+        return Credit.from_json(self._http.call("GET", _path(rollout_id) + "/credit" + query))
 
     def replay(self, /, rollout_id: str, *, traces: bool = False, **options: Any) -> Run:
         """Run a sealed rollout again on its recorded replies, with no model. The options are those of `run`.
@@ -382,6 +393,10 @@ class Run:
                     if state.get("error"):
                         raise ServerError(f"the run stopped after {self._received} rollouts: {state['error']}")
                     return
+
+
+def turns_json(turn: Turns) -> int | str | list[int]:
+    return sorted(set(turn)) if isinstance(turn, Iterable) and not isinstance(turn, str) else turn
 
 
 def _path(rollout_id: str) -> str:

@@ -19,11 +19,11 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ._client import Run, Server
+from ._client import Run, Server, Turns, turns_json
 from ._http import ServerError
 from ._streaks import Streaks
 from ._tasks import CHOOSING, SHAPING, Tasks, path_list, read_tasks, task_options, warn
-from .records import Episode, ModelState, Question
+from .records import Credit, Episode, ModelState, Question
 
 __all__ = ["Cluster"]
 
@@ -106,6 +106,9 @@ class _Node:
             self._serve(model).trace(rollout_id)
             return True
         return False
+
+    def credit(self, model: _Model, rollout_id: str, run: str | None) -> Credit:
+        return self._serve(model).credit(rollout_id, run=run)
 
     def approvals(self, model: _Model) -> list[Question]:
         return self._serve(model).approvals()
@@ -234,10 +237,21 @@ class Cluster:
             warn(reply.get("warnings"))
             return list(reply["chosen"])
 
-    def fork(self, /, rollout_id: str, *, turn: int, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
+    def fork(self, /, rollout_id: str, *, turn: Turns, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
         """Fork a rollout as `Server.fork` does. The forks run on the node whose store has it."""
-        what = {"fork": {"id": rollout_id, "turn": turn}}
-        yield from self._run({0: what}, n, options, resumed=what, only_on=self._node_with(rollout_id))
+        node, turns = self._node_with(rollout_id), turns_json(turn)
+        whole = {"fork": {"id": rollout_id, "turn": turns}}
+        if isinstance(turns, str) or turns == []:  # The node knows how many turns there are, and what to refuse.
+            asked = {**whole, "harness": options.get("harness")}
+            turns = ray.get(self._call(node, "dry_run", self._model, asked))["chosen"]
+        each = turns if isinstance(turns, list) else [turns]
+        parts = {index: {"fork": {"id": rollout_id, "turn": one}} for index, one in enumerate(each)}
+        yield from self._run(parts, n, options, resumed=whole, only_on=node)
+
+    def credit(self, rollout_id: str, *, run: str | None = None) -> Credit:
+        """Return what `Server.credit` does, from the node whose store has the rollout."""
+        credit: Credit = ray.get(self._call(self._node_with(rollout_id), "credit", self._model, rollout_id, run))
+        return credit
 
     def replay(self, /, rollout_id: str, *, n: int = 1, **options: Any) -> Generator[Episode, None, None]:
         """Replay a rollout as `Server.replay` does, on the node whose store has it."""

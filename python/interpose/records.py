@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 __all__ = [
+    "Credit",
     "Episode",
     "ModelCall",
     "ModelState",
@@ -20,6 +21,7 @@ __all__ = [
     "Summary",
     "ToolCall",
     "Trace",
+    "TurnValue",
 ]
 
 Status = Literal["open", "completed", "terminated", "truncated", "timeout", "interrupted", "failed"]
@@ -227,6 +229,32 @@ class Episode(Summary):
     trace: Trace | None = field(default=None, repr=False)
     missing_results: int = field(default=0, repr=False)
     """For a replay: how many of the recorded tool results it never gave."""
+
+
+@dataclass(frozen=True)
+class TurnValue(_Record):
+    """The mean reward of the forks at one turn, with a 95% interval, and its change from the turn before."""
+
+    turn: int
+    forks: int = 0
+    value: float | None = None
+    stderr: float | None = None
+    low: float | None = None
+    high: float | None = None
+    change: float | None = None
+    ending: bool = False
+    """An interceptor ended the rollout at this turn, so the value is the rollout's own reward."""
+
+
+@dataclass(frozen=True)
+class Credit(_Record):
+    """What the forks of a rollout say of its turns. `warnings` say which forks do not count."""
+
+    id: str
+    deciding_turn: int | None = None
+    values: list[TurnValue] = field(default_factory=list, metadata={"item": TurnValue})
+    model_version: str = ""
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
