@@ -44,6 +44,7 @@ It may be used while a run is writing to the store. The formats are:
 	flags.StringVarP(&f.output, "output", "o", "", "write to `FILE`, which appears only once it is whole")
 	flags.BoolVar(&f.opts.AllBranches, "all-branches", false, "also write side calls, and abandoned and replaced replies")
 	flags.BoolVar(&f.opts.Advantages, "advantages", false, "add each rollout's advantage within its group to its samples")
+	flags.BoolVar(&f.opts.TurnAdvantages, "turn-advantages", false, "add the change in value across each turn, as 'fork --turn all' measured it")
 	return []*cobra.Command{cmd}
 }
 
@@ -64,6 +65,9 @@ func (f *exportFlags) options() (export.Options, error) {
 	}
 	if opts.Advantages && !rows {
 		return opts, usagef("--advantages needs --format samples")
+	}
+	if opts.TurnAdvantages && !rows {
+		return opts, usagef("--turn-advantages needs --format samples")
 	}
 	return opts, nil
 }

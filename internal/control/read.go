@@ -119,6 +119,10 @@ func (a *API) getSamples(c echo.Context) error {
 	if err != nil {
 		return err
 	}
+	ofTurns, err := a.turnAdvantages(c, t)
+	if err != nil {
+		return err
+	}
 	rows, leftOut := export.Rows(t, opts)
 	// A reason may quote an engine, and clients bound what they read of headers.
 	for _, note := range leftOut[:min(len(leftOut), 8)] {
@@ -126,7 +130,7 @@ func (a *API) getSamples(c echo.Context) error {
 	}
 	lineWriter(c)
 	for row := range rows {
-		if err := export.WriteRow(c.Response(), row); err != nil {
+		if err := export.WriteRow(c.Response(), row, ofTurns(row)); err != nil {
 			return err
 		}
 	}

@@ -52,16 +52,17 @@ type Report struct {
 // Report looks for the deciding turn, which takes far longer than the values did.
 func (c Credit) Report() Report { return Report{c, decidingTurn(c.Values)} }
 
-// Advantages returns the change in value across the turn of each of these nodes of t, or nil where it was not measured.
-func (c Credit) Advantages(t *trace.Trace) func(nodes []int) []*float64 {
+// Advantages returns a function that gives the change in value across each turn that a row
+// of t trains on, or nil where it was not measured.
+func (c Credit) Advantages(t *trace.Trace) func(trace.Row) []*float64 {
 	changes := map[int]*float64{}
 	for _, value := range c.Values {
 		changes[value.Turn] = value.Change
 	}
 	turns := TurnOfNodes(t)
-	return func(nodes []int) []*float64 {
-		advantages := make([]*float64, len(nodes))
-		for i, id := range nodes {
+	return func(row trace.Row) []*float64 {
+		advantages := make([]*float64, len(row.Nodes))
+		for i, id := range row.Nodes {
 			advantages[i] = changes[turns[id]] // a node of no turn has 0, which has no change
 		}
 		return advantages

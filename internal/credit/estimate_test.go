@@ -49,7 +49,7 @@ func TestTheTurnThatMatteredIsNamed(t *testing.T) {
 		"bell": func(r *rand.Rand, turn, at int) float64 { return step(turn, at, -50, -20) + 10*r.NormFloat64() },
 	} {
 		for at := 1; at <= turns; at++ {
-			if name != "up" && at%9 != 1 {
+			if name != "up" && at != 1 && at != turns {
 				continue // the first and the last are the hardest
 			}
 			counts := named(uint64(at), func(r *rand.Rand, turn int) float64 { return draw(r, turn, at) })

@@ -44,6 +44,8 @@ type Options struct {
 	AllBranches bool
 	// Advantages adds each rollout's advantage within its group to its rows.
 	Advantages bool
+	// TurnAdvantages adds the change in value across each turn, as the rollout's forks measure it.
+	TurnAdvantages bool
 }
 
 // Report says what an export holds, and what it does not.

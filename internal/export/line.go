@@ -10,11 +10,15 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// WriteRow writes a row as a line of JSON.
-func WriteRow(w io.Writer, row trace.Row) error {
+// WriteRow writes a row as a line of JSON, with turnAdvantages unless that is nil.
+func WriteRow(w io.Writer, row trace.Row, turnAdvantages []*float64) error {
 	experts := row.Experts
 	row.Experts = nil
-	return writeWithExperts(w, row, experts)
+	line := struct {
+		trace.Row
+		TurnAdvantages []*float64 `json:"turn_advantages,omitempty"`
+	}{row, turnAdvantages}
+	return writeWithExperts(w, line, experts)
 }
 
 func writeLine(w io.Writer, record any) error {

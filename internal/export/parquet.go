@@ -57,6 +57,8 @@ type parquetRow struct {
 	Run           string          `parquet:"run"`
 	Scores        []parquetScore  `parquet:"scores,list"`
 	Experts       *parquetExperts `parquet:"routed_experts,optional"`
+	// TurnAdvantages is empty unless asked for.
+	TurnAdvantages []*float64 `parquet:"turn_advantages,list" parquet-element:",optional"`
 }
 
 // parquetScore is an element of a list, because Hugging Face's datasets reads no map.
@@ -91,6 +93,9 @@ func (t sampleTable) put(record any) error {
 	}
 	if s.Advantage != nil {
 		row.Advantage = (*float64)(*s.Advantage)
+	}
+	for _, advantage := range s.TurnAdvantages {
+		row.TurnAdvantages = append(row.TurnAdvantages, (*float64)(advantage))
 	}
 	const bytesPerToken = 4 + 4 + 8
 	size := bytesPerToken * len(s.TokenIDs)

@@ -16,6 +16,8 @@ type sample struct {
 	Scores      map[string]decimal `json:"scores"`
 	// Advantage is absent unless asked for, and then null without a reward or a group.
 	Advantage **decimal `json:"advantage,omitempty"`
+	// TurnAdvantages is absent unless asked for.
+	TurnAdvantages []*decimal `json:"turn_advantages,omitempty"`
 }
 
 func (e *exporter) samples() (iter.Seq[any], error) {
@@ -32,8 +34,14 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 		advantage = new(group.advantage(e.trace.Reward))
 	}
 	rows, count := e.rows()
+	if count == 0 {
+		return func(func(any) bool) {}, nil
+	}
+	ofTurns, err := e.turnAdvantages()
+	if err != nil {
+		return nil, err
+	}
 	switch {
-	case count == 0:
 	case e.trace.Reward == nil:
 		e.note("rollout", "kept %s with a null reward; ", "--min-reward=-inf leaves such out")
 	case e.Advantages && *advantage == nil:
@@ -41,7 +49,9 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 	}
 	return func(yield func(any) bool) {
 		for row := range rows {
-			if !yield(sample{Row: row, Reward: (*decimal)(row.Reward), TurnRewards: decimals(row.TurnRewards), Scores: decimalsByName(row.Scores), Advantage: advantage}) {
+			s := sample{Row: row, Reward: (*decimal)(row.Reward), TurnRewards: decimals(row.TurnRewards), Scores: decimalsByName(row.Scores), Advantage: advantage}
+			s.TurnAdvantages = optionalDecimals(ofTurns(row))
+			if !yield(s) {
 				return
 			}
 		}

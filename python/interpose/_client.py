@@ -205,13 +205,18 @@ class Server:
         """Return all that is recorded of a rollout."""
         return Trace.from_json(self._http.call("GET", _path(rollout_id)))
 
-    def rows(self, rollout_id: str, *, all_branches: bool = False) -> list[Row]:
-        """Return a rollout's training rows. There are none unless the server captures tokens (`engine=`)."""
-        return list(self.iter_rows(rollout_id, all_branches=all_branches))
+    def rows(self, rollout_id: str, *, all_branches: bool = False, turn_advantages: bool = False) -> list[Row]:
+        """Return a rollout's training rows. There are none unless the server captures tokens (`engine=`).
 
-    def iter_rows(self, rollout_id: str, *, all_branches: bool = False) -> Generator[Row, None, None]:
+        With `turn_advantages`, they have the changes in value that `credit` reports.
+        """
+        return list(self.iter_rows(rollout_id, all_branches=all_branches, turn_advantages=turn_advantages))
+
+    def iter_rows(
+        self, rollout_id: str, *, all_branches: bool = False, turn_advantages: bool = False
+    ) -> Generator[Row, None, None]:
         """Yield the same rows as they arrive, so that only one is in memory."""
-        query = "?all_branches=true" if all_branches else ""
+        query = "?" + urlencode({"all_branches": bool(all_branches), "turn_advantages": bool(turn_advantages)}).lower()
         with closing(self._http.lines(_path(rollout_id) + "/samples" + query)) as lines:
             yield from map(Row.from_json, lines)
 

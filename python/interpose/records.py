@@ -218,6 +218,8 @@ class Row(_Record):
     task_id: str = ""
     run: str = ""
     scores: dict[str, float] = field(default_factory=dict)
+    turn_advantages: list[float | None] = field(default_factory=list)
+    """Only if asked for: for each of `nodes`, the change in value across that turn, or None if it was not measured."""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def test_pyarrow_and_datasets_read_the_same_rows(export):
     lines, table = export("rows.jsonl", *flags), export("rows.parquet", *flags)
     rows = read(lines)
     assert load(lines).to_list() == rows
-    rows = [{**row, "routed_experts": None} for row in rows]
+    rows = [{**row, "routed_experts": None, "turn_advantages": []} for row in rows]
     assert pq.read_table(table).to_pylist() == rows
     assert load(table, "parquet").to_list() == rows
     schema = pq.read_schema(table)

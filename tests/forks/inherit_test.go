@@ -41,6 +41,13 @@ func (l *lab) serve(args ...string) *api {
 // send returns the members of the reply's first line, which are none after an error.
 func (a *api) send(method, url, key, body string) (reply map[string]any) {
 	a.Helper()
+	json.NewDecoder(strings.NewReader(a.text(method, url, key, body))).Decode(&reply)
+	return reply
+}
+
+// text returns the whole reply.
+func (a *api) text(method, url, key, body string) string {
+	a.Helper()
 	req, _ := http.NewRequest(method, url, strings.NewReader(body))
 	req.Header.Set("Authorization", "Bearer "+key)
 	resp, err := http.DefaultClient.Do(req)
@@ -52,8 +59,7 @@ func (a *api) send(method, url, key, body string) (reply map[string]any) {
 	if resp.StatusCode >= 300 && resp.StatusCode != http.StatusGone {
 		a.Fatalf("%s %s: %s", method, body, text)
 	}
-	json.NewDecoder(bytes.NewReader(text)).Decode(&reply)
-	return reply
+	return string(text)
 }
 
 // run has the server run one rollout, and returns its ID.

@@ -226,6 +226,22 @@ def test_forks_of_a_run_rebuild_the_workspace(settings):
         assert [f.reward for f in server.fork(parent.id, turn=0)] == [0]
 
 
+def test_forks_at_every_turn_give_credit(settings):
+    Path("script.toml").write_text('[[conversation]]\nsteps = [{shell = ["touch made"]}, {say = "Made."}]')
+    with Server.start(model_script="script.toml", sandbox="none") as server:
+        (parent,) = server.run([{"prompt": "Make it.", "check": "test -e made"}])
+    with Server.start(**settings) as server:  # whose model calls no tool
+        forks = list(server.fork(parent.id, turn="all", n=6))
+        assert sorted({(f.index, f.reward) for f in forks}) == [(0, 0), (1, 1), (2, 1)]
+        credit = server.credit(parent.id)
+        assert (credit.deciding_turn, [v.change for v in credit.values]) == (1, [None, 1, 0])
+
+        (talker,) = server.run(SCORED[1:])
+        assert server.rows(talker.id, turn_advantages=True)[0].turn_advantages == [None]
+        list(server.fork(talker.id, turn=range(2)))
+        assert server.rows(talker.id, turn_advantages=True)[0].turn_advantages == [0]
+
+
 def test_leaving_the_loop_cancels_the_run(server):
     for episode in server.run([STUCK, "quick"]):
         assert episode.index == 1

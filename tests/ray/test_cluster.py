@@ -105,6 +105,10 @@ def test_task_file_is_hidden_and_a_run_is_stopped_resumed_and_forked(settings, t
         assert [(f.reward, f.trace.model_calls[0].sampling["temperature"]) for f in forks] == [(1, 0.25)] * 2
         assert [(e.reward, e.turns) for e in cluster.replay(forks[0].id)] == [(1, 0)]
 
+        forks = list(cluster.fork(episodes[1].id, turn="all", n=2))
+        assert Counter(f.forked_from["turn"] for f in forks) == Counter(f.index for f in forks) == {0: 2, 1: 2}
+        assert [(v.forks, v.change) for v in cluster.credit(episodes[1].id).values] == [(2, None), (2, 0)]
+
 
 def test_rows_are_shaped_and_chosen_once_for_all_nodes(settings, tmp_path):
     rows = [{"q": [{"type": "video"}]}, {"q": "a"}, {"q": "b"}, {"q": "c"}, {"q": "d"}]
