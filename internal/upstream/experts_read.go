@@ -136,7 +136,8 @@ func siftRouting(text io.Reader, rest *bytes.Buffer, take func(io.Reader)) error
 	}
 	for {
 		window, err := in.Peek(in.Size())
-		if err != nil && !errors.Is(err, io.EOF) {
+		isLast := errors.Is(err, io.EOF)
+		if err != nil && !isLast {
 			return err
 		}
 		start := routingStart(window)
@@ -148,7 +149,7 @@ func siftRouting(text io.Reader, rest *bytes.Buffer, take func(io.Reader)) error
 			if _, err := io.Copy(io.Discard, value); err != nil {
 				return err
 			}
-		case err != nil:
+		case isLast:
 			move(window)
 			return nil
 		default:
