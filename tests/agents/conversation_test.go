@@ -156,9 +156,8 @@ func TestAStrictServerTakesTheConversationAfterABrokenCall(t *testing.T) {
 			return steps[min(taken.Add(1)-1, 2)]
 		}
 		p.run(answering)
-		p.wantEnding(trace.Completed, "")
 		p.wantMarks("ran")
-		p.wantOneBranch()
+		p.wantOneChain() // the refused requests are among those that the model got
 	})
 }
 

@@ -76,12 +76,7 @@ func (p *play) wantEnding(status trace.Status, cause trace.Cause) {
 // request extends the one before, byte for byte and with the same tools.
 func (p *play) wantOneBranch() {
 	p.Helper()
-	p.wantEnding(trace.Completed, "")
-	for i, n := range p.trace.Nodes {
-		if n.Branch != trace.Main || *cmp.Or(n.Parent, new(-1)) != i-1 {
-			p.Fatalf("node %d is off the one branch", n.ID)
-		}
-	}
+	p.wantOneChain()
 	type wire struct{ Messages, Tools json.RawMessage }
 	var before wire
 	for i, r := range p.requests {
@@ -94,6 +89,17 @@ func (p *play) wantOneBranch() {
 			p.Fatalf("request %d has other tools than the one before", i)
 		}
 		before = now
+	}
+}
+
+// wantOneChain checks that the rollout completed, and that each node follows the one before it.
+func (p *play) wantOneChain() {
+	p.Helper()
+	p.wantEnding(trace.Completed, "")
+	for i, n := range p.trace.Nodes {
+		if n.Branch != trace.Main || *cmp.Or(n.Parent, new(-1)) != i-1 {
+			p.Fatalf("node %d is off the one branch", n.ID)
+		}
 	}
 }
 

@@ -42,7 +42,7 @@ def test_pages_hold_every_rollout_once(visit, traces):
         ("interceptor", "dry_run", lambda t: "dry_run" in t.get("interventions", {})),
         ("task", "leap-day", lambda t: t["task_id"] == "leap-day"),
         ("min", "0.9", lambda t: t["reward"] is not None and t["reward"] >= 0.9),
-        ("score", "check<1", lambda t: t["scores"].get("check", 1) < 1),
+        ("score", "check>0", lambda t: t["scores"].get("check", 0) > 0),
         ("max", "0", lambda t: t["reward"] is not None and t["reward"] <= 0),
         ("q", "relativedelta", lambda t: t["id"] in ("solved", "forked")),
     ],
@@ -61,7 +61,8 @@ def test_a_filter_selects_and_its_link_keeps_it(visit, traces, control, value, s
     total(page, wanted)
     page.reload()
     expect(field).to_have_value(value)
-    expect(ids(page)).to_have_count(wanted)
+    total(page, wanted)
+    expect(ids(page)).to_have_count(min(wanted, 100))  # a page of the list
 
 
 def test_sorting(visit, traces):

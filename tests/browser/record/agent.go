@@ -137,7 +137,7 @@ func (s *stage) replay(h trace.Header, prompt string, replay *interception.Repla
 	}
 	a.session = must(s.server.Open(context.Background(), interception.Options{Header: h, Replay: replay, Sampling: interception.Sampling{"seed": seed}}))
 	s.engine.agents.Store(seed, a)
-	return a.restart(trace.Main, prompt)
+	return a.restart("", prompt) // a reply that was declared main would never be abandoned
 }
 
 // restart returns an agent for a new conversation of the same rollout.
