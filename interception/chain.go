@@ -71,6 +71,9 @@ type judge struct {
 	conv    *conversation.Conversation
 	rollout *Rollout
 	person  *person
+	// env is nil if there is no environment.
+	env   *environment
+	saved savedState
 	// secrets are removed from the errors of interceptors.
 	secrets []string
 	log     zerolog.Logger
@@ -138,7 +141,10 @@ func (j *judge) run(ctx context.Context, st stage) *ending.Report {
 func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *ending.Report, final bool) {
 	receipt := trace.Receipt{Interceptor: ic.Name, Event: st.event, ToolCallID: st.toolCallID, Started: time.Now()}
 	bound := st.bind(ic)
-	done := j.time.intercepting()
+	done := func() {}
+	if !isEnvironments(st.event) { // whose time is the policy's, like that of the agent's own tools
+		done = j.time.intercepting()
+	}
 	actions, err := invoke(ctx, cmp.Or(ic.Timeout, DefaultTimeout), bound.run)
 	done()
 	receipt.DurationMS = float64(time.Since(receipt.Started).Microseconds()) / 1000
@@ -163,12 +169,17 @@ func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *end
 		receipt.Reason = end.Reason
 	}
 
+	j.noteState(&receipt)
 	j.receipts = append(j.receipts, receipt)
 	if j.observe != nil {
 		j.observe(receipt, bound.given, actions)
 	}
 	if err != nil && st.event != onError {
-		j.failure(ctx, Failure{Cause: trace.CauseInterceptor, Interceptor: ic.Name, Event: st.event, Message: receipt.Error})
+		cause := trace.CauseInterceptor
+		if isEnvironments(st.event) {
+			cause = trace.CauseEnvironment
+		}
+		j.failure(ctx, Failure{Cause: cause, Interceptor: ic.Name, Event: st.event, Message: receipt.Error})
 	}
 	return end, final
 }
@@ -221,6 +232,8 @@ func checkAll(st stage, interceptor string, actions []Action) error {
 func (j *judge) failed(st stage, ic *Interceptor, err error, message string) ([]Action, *ending.Report) {
 	j.log.Warn().Str("interceptor", ic.Name).Str("event", st.event).Msg(message)
 	switch {
+	case isEnvironments(st.event):
+		return nil, ending.EnvironmentFailed.For(err, fmt.Sprintf("the environment's %s %s failed: %s", st.event, ic.Name, message))
 	case ic.OnFailure == Ignore || st.event == onError:
 		return nil, nil
 	case ic.OnFailure == Block && st.block != nil && !ending.IsBystander(err):

@@ -207,7 +207,7 @@ func (c *checker) message(ctx context.Context, n trace.Node) (*conversation.Mapp
 	conv := c.judge.conv
 	call := conv.Call(n.Message.ToolCallID)
 	answered := call != nil && call.Answer != nil
-	ours := n.Origin != trace.FromHarness && n.Original == nil
+	ours := n.Origin != trace.FromHarness && n.Origin != trace.FromEnvironment && n.Original == nil
 	if ours || answered || c.neverRan[n.Message.ToolCallID] {
 		mp := conv.NewMapping(&n.Message)
 		mp.Seen = true
@@ -328,7 +328,7 @@ func (c *checker) continued(n trace.Node) (count int) {
 	for n.Parent != nil {
 		n = c.trace.Nodes[*n.Parent]
 		isNote := n.Origin == trace.FromInterceptor && n.Message.Role == trace.User
-		if n.Hidden && len(n.Message.ToolCalls)+len(c.inText[n.ID]) == 0 {
+		if n.Hidden && !n.Served && len(n.Message.ToolCalls)+len(c.inText[n.ID]) == 0 {
 			count++
 		} else if !isNote {
 			break

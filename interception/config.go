@@ -37,6 +37,8 @@ type Config struct {
 	Store        *storage.Store
 	Model        Model
 	Interceptors []Interceptor
+	// Environment, if not nil, gives every rollout tools, a user or rewards.
+	Environment *Environment
 	// Approve, if not nil, is given each [Ask]. The call is denied if there is no
 	// answer within ApprovalTimeout.
 	Approve         Approver
@@ -99,6 +101,7 @@ type Options struct {
 	// Replay, if not nil, starts the rollout from a recorded one.
 	Replay *Replay
 	// ScoredByCaller keeps [Session.Seal] from storing scores. It is for a caller with
-	// further scores, who stores all at once: see [trace.Trace.CreditScores].
+	// further scores, who stores all at once: those of [trace.Trace.CreditScores] and
+	// of [Environment.Score] too. That caller then calls [Session.Release].
 	ScoredByCaller bool
 }

@@ -34,6 +34,8 @@ type dialogue struct {
 	turns, tokens int
 	// hookSeen is true once the harness has asked /tool about a call.
 	hookSeen bool
+	// metEnvironment is true once a request has been given the environment.
+	metEnvironment bool
 	// discarded counts the samples that the server could not parse.
 	discarded  int
 	modelCalls modelCalls
@@ -43,7 +45,7 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 	server := s.server
 	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, profile: s.profile, conv: conversation.New(), attempts: attempts{}, last: &s.last}
 	d.conv.KeepDecoded = server.chain.handles(onRequest)
-	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, person: &server.person, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
+	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, env: server.env, person: &server.person, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
 
 	r := s.opts.Replay
 	if r == nil {
@@ -65,6 +67,7 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 		s.log.Warn().Msgf("%v; the turns that it inherited go without their tools and usage, unless you merge that rollout into this store", err)
 	}
 	d.player = player
+	d.judge.saved = savedState{state: player.State(), restoring: player.State() != nil}
 	return d
 }
 
@@ -86,7 +89,7 @@ func (d *dialogue) findings(stop, waitedFor *ending.Report) []*ending.Report {
 	if stop.Kind == ending.AgentDied {
 		return []*ending.Report{last, waitedFor}
 	}
-	found := []*ending.Report{last, waitedFor, d.last.abandoned()}
+	found := []*ending.Report{last, waitedFor, d.last.abandoned(), d.missedEnvironment()}
 	if d.player != nil {
 		found = append(found, d.player.Strayed())
 	}
@@ -99,7 +102,7 @@ func (d *dialogue) finish(ctx context.Context, end trace.Ending) *ending.Report 
 	if byInterceptor && d.hookSeen {
 		d.refuseUnasked()
 	}
-	d.server.blindSpots.sealed(d.conv.HasCalls(), d.turns > 0, d.last.hasTools)
+	d.server.blindSpots.sealed(d.conv.HasCalls(), d.turns > 0, d.last.hasTools || d.metEnvironment)
 	return d.judge.end(ctx, end)
 }
 

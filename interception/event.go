@@ -19,7 +19,8 @@ type Rollout struct {
 	Workspace string
 	// Workdir and Home are the agent's working folder and home as it sees them, where they are known.
 	Workdir, Home string
-	// State is for interceptors to keep what they like until the seal.
+	// State is for interceptors to keep what they like until the seal, or until
+	// [Environment.Score] has run.
 	State sync.Map
 
 	tools   *agent.Tools
@@ -39,7 +40,7 @@ func (r *Rollout) Messages() []*trace.Message {
 	return nil
 }
 
-// Context returns a context that is cancelled at the seal, after OnEnd. Pass it
+// Context returns a context that is cancelled when State is no longer needed. Pass it
 // to [context.AfterFunc] to free what was kept for the rollout.
 func (r *Rollout) Context() context.Context {
 	if r.ctx == nil {
@@ -133,7 +134,7 @@ func (r *Result) Text() string { return r.Content.Text() }
 // Failure reports a failed model call or a failed interceptor.
 type Failure struct {
 	Rollout *Rollout
-	// Cause is [trace.CauseModel] or [trace.CauseInterceptor].
+	// Cause is [trace.CauseModel], [trace.CauseInterceptor] or [trace.CauseEnvironment].
 	Cause trace.Cause
 	// Interceptor and Event say which function failed, if one did.
 	Interceptor string

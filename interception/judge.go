@@ -18,7 +18,11 @@ import (
 // a stored rollout by the same steps.
 
 func (j *judge) start(ctx context.Context) *ending.Report {
-	return j.run(ctx, stage{event: onStart, bind: func(ic *Interceptor) invocation { return observing(ic.OnStart, j.rollout) }})
+	end := j.run(ctx, stage{event: onStart, bind: func(ic *Interceptor) invocation { return observing(ic.OnStart, j.rollout) }})
+	if end != nil {
+		return end
+	}
+	return j.restore()
 }
 
 func (j *judge) end(ctx context.Context, end trace.Ending) *ending.Report {

@@ -16,8 +16,10 @@ import (
 type reply struct {
 	message *trace.Message
 	calls   []*conversation.Call
-	label   conversation.Label
-	record  trace.ModelCall
+	// served holds those of the calls that are for the environment.
+	served []*conversation.Call
+	label  conversation.Label
+	record trace.ModelCall
 	// continued counts the Continues in a row that led to it.
 	continued int
 }
@@ -28,9 +30,12 @@ type replyVerdict struct {
 	reply
 	replacement *AssistantMessage
 	continued   *Continue
+	// said is what the environment's user answered.
+	said *Continue
 }
 
 // reply runs OnResponse, and then OnToolCall on each call that no hook will ask about.
+// One that is for the environment runs before the next is judged.
 func (j *judge) reply(ctx context.Context, r reply) (replyVerdict, *ending.Report) {
 	v, end := j.response(ctx, r)
 	if end != nil || v.replacement != nil {
@@ -43,20 +48,27 @@ func (j *judge) reply(ctx context.Context, r reply) (replyVerdict, *ending.Repor
 		if call.Hooked {
 			continue
 		}
-		if end := j.call(ctx, call); end != nil {
+		end := j.call(ctx, call)
+		if end == nil && call.Answer == nil && slices.Contains(r.served, call) {
+			end = j.serve(ctx, call)
+		}
+		if end != nil {
 			return v, end
 		}
 	}
 	return v, nil
 }
 
-func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *ending.Report) {
-	v := replyVerdict{reply: r}
-	event := Response{
+func (j *judge) responseEvent(r reply) Response {
+	return Response{
 		Rollout: j.rollout, Branch: cmp.Or(r.label.Branch(), trace.Main), Agent: r.label.Agent,
 		Text: r.message.Text(), Reasoning: r.message.Reasoning, Stopping: len(r.calls) == 0,
 		Continued: r.continued, FinishReason: r.record.FinishReason, Usage: r.record.Usage,
 	}
+}
+
+func (j *judge) response(ctx context.Context, r reply) (replyVerdict, *ending.Report) {
+	v, event := replyVerdict{reply: r}, j.responseEvent(r)
 	// open holds the calls that no interceptor has answered.
 	open := slices.Clone(r.calls)
 	indexOf := func(id string) int {

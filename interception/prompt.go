@@ -18,11 +18,15 @@ type progress struct {
 	// base is where the harness's history ends in the graph, and tip where the
 	// next sample goes: below the notes and hidden turns so far.
 	base, tip *conversation.Node
+	// due holds the answers to the hidden turn at tip, until OnRequest has seen them.
+	due []*conversation.Mapping
 	// judged is true if OnRequest has run for that sample, and gave sampling.
 	judged   bool
 	sampling Sampling
 	// hidden counts the turns kept from the harness, and continued the Continues in a row.
 	hidden, continued int
+	// servedTurns is true if the environment has answered any of those turns.
+	servedTurns bool
 }
 
 // prompt is what the model is sent for one sample. It is in the graph, down to tip.
@@ -31,6 +35,9 @@ type prompt struct {
 	view *conversation.View
 	// tools, if not nil, is offered in place of the request's.
 	tools json.RawMessage
+	// inEnvironment is true if the environment takes part, and served holds its tools.
+	inEnvironment bool
+	served        []dialect.Function
 }
 
 // judgeResults takes each result that the request is the first to bring. After an
@@ -68,17 +75,18 @@ func (d *dialogue) judgeResult(sender *agent.Profile, call *conversation.Call, m
 
 // judgePrompt checks the limits, judges the new messages and commits the prompt,
 // which is recorded even if it is not sent.
-func (d *dialogue) judgePrompt(placed *conversation.Placement, at progress) (prompt, *ending.Report) {
+func (d *dialogue) judgePrompt(placed *conversation.Placement, sender *agent.Profile, at progress) (prompt, *ending.Report) {
+	var next prompt
 	var decided promptVerdict
-	end := d.limitReached(at)
+	end := cmp.Or(d.offerEnvironment(placed, sender, &next), d.limitReached(at))
 	if end == nil && d.ctx.Err() == nil && !at.judged {
-		decided, end = d.judge.prompt(d.ctx, d.question(placed, at))
+		decided, end = d.judge.prompt(d.ctx, d.question(placed, at, next.served))
 		at.judged, at.sampling = true, decided.sampling
 	}
 
 	view, resumed := viewAt(placed, at)
 	branch := placed.Label.Branch()
-	at.tip = view.Commit(branch)
+	at.tip, at.due = view.Commit(branch), nil
 	if !resumed {
 		at.base = at.tip
 	}
@@ -90,7 +98,7 @@ func (d *dialogue) judgePrompt(placed *conversation.Placement, at progress) (pro
 	}
 	d.judge.cite(onRequest, at.tip)
 
-	next := prompt{progress: at, view: view}
+	next.progress, next.view = at, view
 	if d.player != nil {
 		next.tools = d.player.Tools(placed)
 	}
@@ -105,19 +113,24 @@ func viewAt(placed *conversation.Placement, at progress) (view *conversation.Vie
 		return view, false
 	}
 	view.Extend(at.tip)
+	view.Follow(at.due)
 	return view, true
 }
 
-func (d *dialogue) question(placed *conversation.Placement, at progress) question {
-	q := question{label: placed.Label, tools: placed.Tools, unseen: placed.Unseen()}
-	q.last = placed.LastAfterTurn(q.unseen)
+func (d *dialogue) question(placed *conversation.Placement, at progress, served []dialect.Function) question {
+	own := placed.Unseen()
+	q := question{label: placed.Label, tools: placed.Tools, unseen: append(unseenServed(placed, at), own...)}
+	if d.judge.chain.handles(onRequest) {
+		q.tools = dialect.WithFunctions(q.tools, served)
+	}
+	q.last = placed.LastAfterTurn(own)
 	q.messages = func() func() []*trace.Message {
 		view, _ := viewAt(placed, at)
 		return view.Messages()
 	}
-	q.afresh = placed.GoesOnFrom() == nil
+	q.afresh = placed.GoesOnFrom() == nil && at.due == nil
 	q.prose = func() conversation.Prose {
-		prose := placed.Prose(q.unseen)
+		prose := placed.Prose(own)
 		if !prose.Expected && len(prose.Results)+len(prose.Doubts) > 0 {
 			d.server.blindSpots.warnOfRetelling()
 		}

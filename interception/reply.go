@@ -21,17 +21,21 @@ func (d *dialogue) judgeReply(placed *conversation.Placement, sender *agent.Prof
 	if d.opts.Enforce == HookOnceSeen {
 		hooksWork = d.hookSeen
 	}
+	served := d.servedCalls(placed, p, calls)
 	for _, call := range calls {
-		call.Hooked = hooksWork && sender.Hooked(call.Name)
+		call.Hooked = hooksWork && sender.Hooked(call.Name) && !slices.Contains(served, call)
 	}
 	for _, tc := range d.profile.Calls.Read(m.Text()) {
 		tc.ID = placed.Dialect.NewCallID()
 		calls = append(calls, d.conv.AddCallInText(tc))
 	}
 	d.judge.rollout.latest.Store(new(conversationOf(d.conv.Origin(), p.tip, m)))
-	v, end := d.judge.reply(d.ctx, reply{message: m, calls: calls, label: placed.Label, record: s.record, continued: p.continued})
+	v, end := d.judge.reply(d.ctx, reply{message: m, calls: calls, served: served, label: placed.Label, record: s.record, continued: p.continued})
 	if end == nil && v.replacement == nil && !blockedInText(calls) {
 		end = d.checkChangesInText(m, calls)
+	}
+	if end == nil && d.isForUser(p, v) {
+		v.said, end = d.judge.user(d.ctx, v)
 	}
 	return v, end
 }
@@ -70,13 +74,15 @@ func (d *dialogue) commit(placed *conversation.Placement, p prompt, s sample, v 
 		}
 	}
 	allWithheld := len(v.calls) > 0 && !slices.ContainsFunc(v.calls, func(c *conversation.Call) bool { return c.Released })
-	again := v.continued != nil
+	again := v.continued != nil || v.said != nil
 	if released && allWithheld {
 		again = true
 	}
 
+	served := v.isServed()
+
 	// The reply was sampled, whatever becomes of it.
-	sampled := d.addSampled(placed, p, s, v, again || !released)
+	sampled := d.addSampled(placed, p, s, v, trace.Node{Hidden: again || !released, Served: served && again && released})
 	if ended {
 		return committed{}
 	}
@@ -84,24 +90,25 @@ func (d *dialogue) commit(placed *conversation.Placement, p prompt, s sample, v 
 	turn.Calls, turn.InText = splitCalls(v.calls)
 	reply := s.Reply
 	if v.replacement != nil {
-		record := trace.Node{Branch: placed.Label.Declared, Agent: placed.Label.Agent, Replaces: sampled.Ref(), Hidden: again}
+		record := trace.Node{Branch: placed.Label.Declared, Agent: placed.Label.Agent, Replaces: sampled.Ref(), Hidden: again, Served: served}
 		turn.Node = d.conv.Add(p.tip, conversation.Written(trace.Assistant, v.replacement.Text), record)
 		turn.Calls, turn.InText = nil, nil
 		reply = &dialect.Reply{FinishReason: "stop", Usage: reply.Usage}
 		d.last.replaced()
 	}
 	if again {
-		return committed{again: true, progress: d.hide(placed, p.progress, turn, v.continued)}
+		return committed{again: true, progress: hide(p.progress, turn, v)}
 	}
 	return committed{outcome: d.deliver(placed, turn, reply)}
 }
 
-// addSampled records the reply, its model call and its tool calls.
-func (d *dialogue) addSampled(placed *conversation.Placement, p prompt, s sample, v replyVerdict, hidden bool) *conversation.Node {
-	record := trace.Node{Sampled: true, Branch: placed.Label.Declared, Agent: placed.Label.Agent, Tokens: s.Tokens, Hidden: hidden}
+// addSampled records the reply, its model call and its tool calls. record says who gets it.
+func (d *dialogue) addSampled(placed *conversation.Placement, p prompt, s sample, v replyVerdict, record trace.Node) *conversation.Node {
+	record.Sampled, record.Branch, record.Agent, record.Tokens = true, placed.Label.Declared, placed.Label.Agent, s.Tokens
 	n := d.conv.Add(p.tip, conversation.NewEntry(v.message, trace.FromModel, nil), record)
 	n.Prefix = s.Prefix
 	d.judge.cite(onResponse, n)
+	d.judge.cite(userEvent, n)
 
 	s.record.Node = n.Ref()
 	d.modelCalls.add(s.record)
@@ -116,18 +123,21 @@ func (d *dialogue) addSampled(placed *conversation.Placement, p prompt, s sample
 }
 
 // hide answers a turn for the harness, which never hears of it.
-func (d *dialogue) hide(placed *conversation.Placement, at progress, turn *conversation.Turn, continued *Continue) progress {
-	next := progress{base: at.base, tip: turn.Node, hidden: at.hidden + 1}
-	record := trace.Node{Branch: placed.Label.Branch()}
+func hide(at progress, turn *conversation.Turn, v replyVerdict) progress {
+	next := progress{base: at.base, tip: turn.Node, hidden: at.hidden + 1, servedTurns: at.servedTurns || v.isServed()}
 	for _, call := range turn.Calls {
-		next.tip = d.conv.Add(next.tip, call.Answer, record)
+		next.due = append(next.due, cmp.Or(call.ServedResult, conversation.Settled(call.Answer)))
 	}
 	if len(turn.InText) > 0 {
-		next.tip = d.conv.Add(next.tip, answerInText(turn.InText), record)
+		next.due = append(next.due, conversation.Settled(answerInText(turn.InText)))
 	}
-	if continued != nil {
-		next.tip = d.conv.Add(next.tip, conversation.Written(trace.User, continued.Text), record)
+	if v.continued != nil {
+		next.due = append(next.due, conversation.Settled(conversation.Written(trace.User, v.continued.Text)))
 		next.continued = at.continued + 1
+	}
+	if v.said != nil {
+		next.due = append(next.due, conversation.Spoken(v.said.Text))
+		next.hidden = 0 // only the rollout's own limits cap the user
 	}
 	return next
 }

@@ -35,7 +35,7 @@ func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p p
 	record := trace.ModelCall{Dialect: placed.Dialect.Name(), Started: time.Now()}
 	imposed := s.imposed
 	imposed.Sampling = merged(imposed.Sampling, p.sampling)
-	imposed.Tools = p.tools
+	imposed.Tools, imposed.Served = p.tools, p.served
 	out, err := placed.Outbound(p.view.Entries(), imposed)
 	if err != nil {
 		return failedSample(ctx, record, err)

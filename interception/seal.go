@@ -8,8 +8,8 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// Seal ends the rollout, runs OnEnd, and closes the trace for good. Calling it
-// again changes nothing and returns the same. If the store cannot take the seal, the
+// Seal ends the rollout, runs OnEnd, closes the trace for good, and has the environment
+// score it. Calling it again changes nothing and returns the same. If the store cannot take the seal, the
 // rollout keeps its ending and its place on the server, and Seal can be repeated.
 //
 // end is the caller's account, and stands unless the rollout has an ending
@@ -30,17 +30,20 @@ func (s *Session) Seal(ctx context.Context, end trace.Ending) (trace.Summary, er
 	if lost := s.lost.Load(); lost != nil {
 		s.correctEnding(s.decide(lost))
 	}
-	if err := s.storeCredit(); err != nil {
+	if err := s.storeBeforeSeal(); err != nil {
 		return trace.Summary{}, err
 	}
 	summary, err := s.rec.Seal(*s.ended())
 	if err != nil {
 		return summary, err
 	}
-	s.summary = summary
 	s.correctEnding(summary.Ending)
+	s.summary, err = s.scoreAfterSeal(ctx, summary)
+	if !s.summary.Sealed {
+		s.summary = summary
+	}
 	s.server.forget(s, summary.Ending)
-	return summary, nil
+	return s.summary, err
 }
 
 // windUp does all of a seal that cannot be repeated. It leaves the rollout with the
@@ -73,7 +76,9 @@ func (s *Session) windUp(ctx context.Context, stop *ending.Report) {
 	s.dialogue.judge.rollout.latest.Store(nil)
 	s.dialogue, s.last.failure = nil, nil
 	s.sampler.route.Close()
-	s.endRollout()
+	if !s.environmentScores() {
+		s.Release()
+	}
 }
 
 func (s *Session) correctEnding(end trace.Ending) {

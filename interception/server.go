@@ -39,6 +39,7 @@ var (
 type Server struct {
 	cfg        Config
 	chain      chain
+	env        *environment
 	upstream   *upstream.Client
 	metrics    *metrics
 	routes     http.Handler
@@ -74,6 +75,10 @@ func NewServer(ctx context.Context, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.env, err = newEnvironment(cfg.Environment)
+	if err != nil {
+		return nil, err
+	}
 	s.metrics, err = newMetrics(cfg.Metrics)
 	if err != nil {
 		return nil, err
@@ -100,6 +105,9 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}
 	profile, err := opts.profile()
+	if err == nil {
+		err = s.validate(opts, profile)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}
@@ -119,7 +127,7 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	}
 	s.metrics.open.Inc()
 
-	if s.chain.handles(onStart) {
+	if s.chain.handles(onStart) || s.env != nil {
 		defer context.AfterFunc(ctx, func() {
 			session.end(ending.Stopped.Because("cancelled while starting"))
 		})()
@@ -203,6 +211,7 @@ func (s *Server) newSession(opts Options, profile *agent.Profile) (*Session, err
 	rollout := &Rollout{Header: opts.Header, Workspace: opts.Workspace, Workdir: cmp.Or(opts.Workdir, profile.Workdir), Home: opts.Home, tools: profile.Tools()}
 	rollout.ctx, session.endRollout = context.WithCancel(context.Background())
 	session.ctx, session.cancel = context.WithCancel(context.Background())
+	session.rollout = rollout
 	session.dialogue = newDialogue(session, rollout)
 	if opts.Timeout > 0 {
 		session.timeOutAt(used.began + min(opts.Timeout, math.MaxInt64/2))

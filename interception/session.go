@@ -23,6 +23,7 @@ type Session struct {
 	server  *Server
 	opts    Options
 	profile *agent.Profile
+	rollout *Rollout
 	key     string
 	rec     *storage.Recorder
 	log     zerolog.Logger

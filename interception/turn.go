@@ -58,7 +58,7 @@ func (s *Session) turn(req request) (out outcome) {
 		}
 	}
 	for {
-		prompt, end := d.judgePrompt(placed, attempt.progress)
+		prompt, end := d.judgePrompt(placed, req.sender, attempt.progress)
 		attempt.progress = prompt.progress
 		if s.endOn(end) {
 			return outcome{}
@@ -74,7 +74,9 @@ func (s *Session) turn(req request) (out outcome) {
 		d.last.note(placed, sample, attempt.orphaned())
 		d.noteFailures(sample.discarded...)
 		if sample.err != nil {
-			return d.failed(sample)
+			out = d.failed(sample)
+			s.endOn(beyondCompaction(prompt, sample))
+			return out
 		}
 
 		// 4. Judge the reply.

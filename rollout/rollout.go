@@ -34,6 +34,8 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	if err != nil {
 		return trace.Summary{}, err
 	}
+	defer session.Release()
+	site.ofEnvironment = environmentScorers(r.cfg.Server.Environment(), session)
 
 	var end trace.Ending
 	if unready != nil {
@@ -60,6 +62,16 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	}
 	site.keep(workspace.Move)
 	return summary, err
+}
+
+// environmentScorers returns the environment's scorer for a session, if it has one.
+func environmentScorers(env *interception.Environment, session *interception.Session) []Scorer {
+	if env == nil || env.Score == nil {
+		return nil
+	}
+	return []Scorer{{Name: env.ScoreName, Score: func(ctx context.Context, t *trace.Trace, _ string) ([]trace.Score, error) {
+		return env.Score(ctx, session.Rollout(), t)
+	}}}
 }
 
 // options completes a job's options. The task goes to the trace, the interceptors

@@ -243,7 +243,7 @@ func (s *site) scorerSteps(id string) []step {
 		return s.cfg.Store.Trace(id)
 	})
 	var steps []step
-	for _, scorer := range s.cfg.Scorers {
+	for _, scorer := range slices.Concat(s.ofEnvironment, s.cfg.Scorers) {
 		steps = append(steps, step{name: scorer.Name, run: func(ctx context.Context) ([]trace.Score, error) {
 			t, err := ready()
 			if err != nil {

@@ -20,8 +20,10 @@ import (
 // site is where one rollout takes place: its folders, and the sandbox that is open on them.
 type site struct {
 	*Runner
-	id   string
-	task *tasks.Task
+	// ofEnvironment holds the environment's scorer, which knows this rollout's state.
+	ofEnvironment []Scorer
+	id            string
+	task          *tasks.Task
 	// hidden is the job's own list.
 	hidden []string
 	// sealed is the ID of the rollout that is being scored, once there is one.

@@ -26,6 +26,11 @@ func (r *Runner) Validate(job Job) error {
 	if info.Enforce == interception.Withhold && cmp.Or(job.Options.Enforce, info.Enforce) != info.Enforce {
 		return fmt.Errorf("the %s harness has no hooks, so it can only enforce by withhold", info.Name)
 	}
+	opts := job.Options
+	opts.Harness = info.Name
+	if err := r.cfg.Server.Validate(opts); err != nil {
+		return err
+	}
 	err := r.fits(task, harness)
 	if err != nil && task.Origin != "" {
 		return fmt.Errorf("%s: %w", task.Origin, err)

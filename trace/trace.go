@@ -40,12 +40,13 @@ func (t *Trace) Path(id int) []Node {
 	return path
 }
 
-// Replies returns the IDs of the replies that the harness was given, in order.
-// Turn K of a rollout is the Kth of them.
+// Replies returns the IDs of the replies that the harness or the environment was given,
+// in order. Turn K of a rollout is the Kth of them.
 func (t *Trace) Replies() []int {
 	var ids []int
 	for _, n := range t.Nodes {
-		if n.Message.Role == Assistant && n.Origin != FromHarness && n.Original == nil && n.CopyOf == nil && !n.Hidden {
+		given := !n.Hidden || n.Served
+		if n.Message.Role == Assistant && n.Origin != FromHarness && n.Original == nil && n.CopyOf == nil && given {
 			ids = append(ids, n.ID)
 		}
 	}
@@ -60,6 +61,7 @@ const (
 	FromHarness     Origin = "harness"
 	FromModel       Origin = "model"
 	FromInterceptor Origin = "interceptor"
+	FromEnvironment Origin = "environment" // a served tool's result, or a simulated user's words
 )
 
 // Node is one message at one place in the model view.
@@ -83,6 +85,8 @@ type Node struct {
 	Agent string `json:"agent,omitempty"`
 	// Hidden marks an assistant turn that the harness was never given.
 	Hidden bool `json:"hidden,omitempty"`
+	// Served marks a hidden turn that the environment answered, with its tools or its user.
+	Served bool `json:"served,omitempty"`
 	// Fork says why this node stands beside an earlier child of its parent:
 	// "resample", "compaction" or "edit". It is set by [Trace.Label].
 	Fork string `json:"fork,omitempty"`
@@ -111,6 +115,8 @@ type LedgerEntry struct {
 	// call: one that the harness reported and no recorded turn proposed.
 	Node    *int    `json:"node"`
 	Outcome Outcome `json:"outcome"`
+	// Served marks a call that went to the environment, and not to the harness.
+	Served bool `json:"served,omitempty"`
 	// Arguments is set where no message holds them: for a nested call, and for one
 	// that was read out of its turn's text. ParentID is set if the harness named the
 	// call that a nested one came from.
@@ -201,7 +207,8 @@ type Approval struct {
 type Receipt struct {
 	Interceptor string `json:"interceptor"`
 	// Event is on_start, on_request, on_response, on_tool_call, on_tool_result,
-	// on_error or on_end. In a fork, "inherited" stands for a run on a replayed turn.
+	// on_error or on_end, or an environment's "tool" or "user". In a fork,
+	// "inherited" stands for a run on a replayed turn.
 	Event string `json:"event"`
 	// Node is the reply for on_response, and the request's last node for on_request.
 	Node       *int   `json:"node,omitempty"`
@@ -219,6 +226,10 @@ type Receipt struct {
 	// is not to be trained on. See [Trace.Credits].
 	Rewards map[string]float64 `json:"rewards,omitempty"`
 	Mask    string             `json:"mask,omitempty"`
+	// State is the environment's state after the run, if that has changed. Unsaved
+	// says why, from here until the next State, it could not be saved.
+	State   json.RawMessage `json:"state,omitempty"`
+	Unsaved string          `json:"unsaved,omitempty"`
 	// Dropped holds the messages that were kept from the model.
 	Dropped    []Message `json:"dropped,omitempty"`
 	Started    time.Time `json:"started"`

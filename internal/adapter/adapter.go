@@ -28,18 +28,42 @@ import (
 // under unique names, with a function that ends their processes. ctx bounds only
 // the start.
 func Load(ctx context.Context, specs []string, host Host) ([]interception.Interceptor, func(), error) {
+	loaded, err := LoadAll(ctx, specs, "", host)
+	return loaded.Interceptors, loaded.Close, err
+}
+
+// Loaded is what [LoadAll] has started.
+type Loaded struct {
+	// Interceptors has those of the environment last.
+	Interceptors []interception.Interceptor
+	// Environment is nil if none was named.
+	Environment *interception.Environment
+	// Close ends their processes.
+	Close func()
+}
+
+// LoadAll is [Load] for interceptors and the SPEC of an environment, which may be empty.
+func LoadAll(ctx context.Context, specs []string, environment string, host Host) (Loaded, error) {
 	host, err := host.connect(ctx)
 	if err != nil {
-		return nil, nil, err
+		return Loaded{}, err
 	}
 	l := &loader{host: host, taken: map[string]bool{}}
 	for _, text := range specs {
 		if err := l.add(ctx, text); err != nil {
 			l.close()
-			return nil, nil, l.host.clean(about("interceptor", text, err))
+			return Loaded{}, l.host.clean(about("interceptor", text, err))
 		}
 	}
-	return l.loaded, l.close, nil
+	loaded := Loaded{Close: l.close}
+	if environment != "" {
+		if err := l.addEnvironment(ctx, environment, &loaded); err != nil {
+			l.close()
+			return Loaded{}, l.host.clean(about("environment", environment, err))
+		}
+	}
+	loaded.Interceptors = l.loaded
+	return loaded, nil
 }
 
 // about names the SPEC in an error, unless the error starts with its file.
@@ -82,6 +106,11 @@ func (l *loader) add(ctx context.Context, text string) error {
 	if err != nil {
 		return err
 	}
+	return l.enlist(s, host, found)
+}
+
+// enlist adds what a spec's target has, under its options and with names of their own.
+func (l *loader) enlist(s *spec, host Host, found []interception.Interceptor) error {
 	before := len(l.loaded)
 	for _, in := range found {
 		if in = s.apply(in, len(found) > 1); !handlesAny(in) {
@@ -133,14 +162,13 @@ func (l *loader) open(ctx context.Context, s *spec, host *Host, header http.Head
 		return nil, err
 	}
 	l.workers = append(l.workers, w)
-	peer := &envelope.Peer{Ask: w.Ask}
-	var found []interception.Interceptor
-	for _, h := range w.Handlers {
-		if h.Event != envelope.OnReward {
-			in := peer.Interceptor(h.Name, []string{h.Event})
-			in.Name, in.Priority, in.Timeout, in.OnFailure = h.Name, h.Priority, seconds(h.Timeout), h.OnFailure
-			found = append(found, in)
+	found := interceptorsOf(w)
+	if len(handlersFor(w, envelope.OnTool, envelope.OnUser)) > 0 {
+		const cure = "its tools and its user are in force only with --environment"
+		if found == nil {
+			return nil, errors.New(cure)
 		}
+		host.warn(s.label() + ": " + cure)
 	}
 	if found == nil && s.kind == pythonFile {
 		return nil, errors.New("it has no handlers; decorate a function, as with @interpose.on_tool_call")
@@ -148,6 +176,20 @@ func (l *loader) open(ctx context.Context, s *spec, host *Host, header http.Head
 		return nil, errors.New("its greeting lists no handlers")
 	}
 	return found, nil
+}
+
+func interceptorsOf(w *worker.Worker) (found []interception.Interceptor) {
+	peer := &envelope.Peer{Ask: w.Ask}
+	for _, h := range handlersFor(w, envelope.Events...) {
+		in := peer.Interceptor(h.Name, []string{h.Event})
+		in.Name, in.Priority, in.Timeout, in.OnFailure = h.Name, h.Priority, seconds(h.Timeout), h.OnFailure
+		found = append(found, in)
+	}
+	return found
+}
+
+func handlersFor(w *worker.Worker, events ...string) []worker.Handler {
+	return slices.DeleteFunc(slices.Clone(w.Handlers), func(h worker.Handler) bool { return !slices.Contains(events, h.Event) })
 }
 
 func askEachTime(s *spec, call oneshot.Func) ([]interception.Interceptor, error) {

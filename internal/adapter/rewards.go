@@ -47,7 +47,7 @@ func LoadRewards(ctx context.Context, text string, host Host) (_ *Rewards, err e
 	if err != nil {
 		return nil, err
 	}
-	functions := slices.DeleteFunc(slices.Clone(w.Handlers), func(h worker.Handler) bool { return h.Event != envelope.OnReward })
+	functions := handlersFor(w, envelope.OnReward)
 	if len(functions) == 0 {
 		w.Close()
 		return nil, errors.New("it has no reward functions; decorate one with @interpose.reward")
@@ -76,6 +76,38 @@ func (r *Rewards) Close() {
 func (r *Rewards) Score(ctx context.Context, t *trace.Trace, workspace string) []trace.Score {
 	rollout := &interception.Rollout{Header: t.Header, Workspace: workspace}
 	defer r.worker.Release(rollout)
+	if err := r.restore(rollout, t); err != nil {
+		return []trace.Score{ending.FailedScore(r.functions[0].Name, err, err.Error(), false)}
+	}
+	return r.scoreWith(ctx, rollout, t)
+}
+
+// restore gives the rewards of an environment's file the state that a rollout ended with.
+func (r *Rewards) restore(rollout *interception.Rollout, t *trace.Trace) error {
+	leftState := func(h worker.Handler) bool {
+		return slices.ContainsFunc(t.Receipts, func(r trace.Receipt) bool {
+			return r.Interceptor == h.Name && (r.State != nil || r.Unsaved != "")
+		})
+	}
+	isEnvironment := len(handlersFor(r.worker, envelope.OnTool, envelope.OnUser)) > 0
+	if !isEnvironment && !slices.ContainsFunc(r.worker.Handlers, leftState) {
+		return nil
+	}
+	for _, receipt := range slices.Backward(t.Receipts) {
+		switch {
+		case receipt.Unsaved != "":
+			return errors.New("its rollout.state was not saved: " + receipt.Unsaved)
+		case receipt.State != nil:
+			r.worker.SetState(rollout, receipt.State)
+			return nil
+		}
+	}
+	return nil
+}
+
+// scoreWith is Score for a rollout that the worker may know already.
+func (r *Rewards) scoreWith(ctx context.Context, rollout *interception.Rollout, t *trace.Trace) []trace.Score {
+	before := rollout.Metrics()
 	given := &envelope.Reward{Trace: t, Answer: answer.Of(t)}
 	var scores []trace.Score
 	for _, f := range r.functions {
@@ -89,6 +121,10 @@ func (r *Rewards) Score(ctx context.Context, t *trace.Trace, workspace string) [
 		scores = append(scores, score)
 	}
 	metrics := rollout.Metrics()
+	maps.DeleteFunc(metrics, func(name string, value float64) bool {
+		old, inTrace := before[name]
+		return inTrace && old == value
+	})
 	for _, name := range r.Names() {
 		delete(metrics, name) // the later score of a name would hide the function's
 	}

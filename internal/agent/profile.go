@@ -96,6 +96,14 @@ func (p *Profile) Recognise(h http.Header) *Profile {
 // Tools returns the tools that are known in a rollout of p's.
 func (p *Profile) Tools() *Tools { return cmp.Or(p.allTools, Known) }
 
+// HasTool reports whether the agent is known to have a tool of this name.
+func (p *Profile) HasTool(name string) bool {
+	return p.OffersTools() && slices.Contains(p.tools.all(), name)
+}
+
+// OffersTools reports whether the agent is known to offer tools whenever it works on its task.
+func (p *Profile) OffersTools() bool { return p != Generic && p.Calls == nil && len(p.tools.all()) > 0 }
+
 // Hooked reports whether a call to this tool fires the agent's hook. If not, only
 // withholding can stop it.
 func (p *Profile) Hooked(tool string) bool { return !slices.Contains(p.unhooked, tool) }

@@ -47,12 +47,12 @@ The exit code is 1 if an interceptor failed.`,
 			if err != nil {
 				return err
 			}
-			loaded, stop, err := interceptors.load(cmd.Context(), cmd, interception.Model{})
+			loaded, err := interceptors.load(cmd.Context(), cmd, interception.Model{})
 			if err != nil {
 				return err
 			}
-			defer stop()
-			return reportChecks(cmd, checkAll(cmd.Context(), store, ids, loaded), asJSON)
+			defer loaded.Close()
+			return reportChecks(cmd, checkAll(cmd.Context(), store, ids, loaded.Interceptors), asJSON)
 		},
 	}
 	flags := cmd.Flags()

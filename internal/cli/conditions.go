@@ -36,7 +36,7 @@ func hostConditions(cmd *cobra.Command, model string) string {
 			fmt.Fprintf(digest, "%s%q", flag.Name, storedValues(flag))
 		}
 	})
-	for _, name := range []string{"interceptor", "scorer", "model-script"} {
+	for _, name := range []string{"interceptor", "environment", "scorer", "model-script"} {
 		if flag := cmd.Flag(name); flag != nil {
 			for _, file := range run.ScriptFiles(storedValues(flag)) {
 				if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() { // a pipe can be read only once

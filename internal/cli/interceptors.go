@@ -16,6 +16,7 @@ import (
 // interceptorFlags names the interceptors, and the model that they may ask.
 type interceptorFlags struct {
 	specs                []string
+	environment          string
 	judgeURL, judgeModel string
 	// judging, if not nil, bounds the calls to the judge.
 	judging context.Context
@@ -41,13 +42,13 @@ func (f *interceptorFlags) host(cmd *cobra.Command, model interception.Model) ad
 	return adapter.Host{Log: logger(cmd), Secrets: []string{model.Key}, Judge: judge}
 }
 
-// load starts the interceptors. The function ends them; call it after the last seal.
-func (f *interceptorFlags) load(ctx context.Context, cmd *cobra.Command, model interception.Model) ([]interception.Interceptor, func(), error) {
-	loaded, stop, err := adapter.Load(ctx, f.specs, f.host(cmd, model))
+// load starts the interceptors and the environment. Close them after the last seal.
+func (f *interceptorFlags) load(ctx context.Context, cmd *cobra.Command, model interception.Model) (adapter.Loaded, error) {
+	loaded, err := adapter.LoadAll(ctx, f.specs, f.environment, f.host(cmd, model))
 	if err != nil {
-		return nil, nil, usageError{err}
+		return loaded, usageError{err}
 	}
-	return loaded, stop, nil
+	return loaded, nil
 }
 
 // warnGuardOnly names the interceptors that wait for a model's traffic, for a server that has none.

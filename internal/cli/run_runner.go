@@ -128,7 +128,10 @@ func hiddenFiles(cmd *cobra.Command) []string {
 	for _, name := range []string{"model-script", "mcp-config", "tls-key"} {
 		hidden = append(hidden, flagText(cmd, name))
 	}
-	return slices.Concat(hidden, run.ScriptFiles(flagValues(cmd.Flag("interceptor"))), run.ScriptFiles(flagValues(cmd.Flag("scorer"))))
+	for _, name := range []string{"interceptor", "environment", "scorer"} {
+		hidden = append(hidden, run.ScriptFiles(flagValues(cmd.Flag(name)))...)
+	}
+	return hidden
 }
 
 // flagText returns a flag's value, or "" if cmd has no such flag.

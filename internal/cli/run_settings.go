@@ -21,7 +21,7 @@ import (
 var unstoredFlags = []string{"config", "db", "log-level", "log-json", "json", "resume", "listen", "tls-cert", "tls-key"}
 
 // pathFlags may name a file, which the run has to find again from any folder.
-var pathFlags = []string{"workspace", "mount", "hide", "interceptor", "scorer", "harness-bin", "mcp-config", "model-script", "container-engine"}
+var pathFlags = []string{"workspace", "mount", "hide", "interceptor", "environment", "scorer", "harness-bin", "mcp-config", "model-script", "container-engine"}
 
 // specFlags only fill in a [run.Spec]. They are not restored, since a Spec inherits by itself.
 var specFlags = []string{

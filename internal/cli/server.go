@@ -42,6 +42,7 @@ type serverFlags struct {
 func (f *serverFlags) register(flags *pflag.FlagSet) {
 	f.model.register(flags)
 	f.interceptors.register(flags)
+	flags.StringVar(&f.interceptors.environment, "environment", "", "a .py `FILE` with tools, a user, interceptors and rewards, which share each rollout's state; or process:CMD")
 	f.approvals.register(flags)
 	flags.StringVar((*string)(&f.enforce), "enforce", "", "`MODE` of keeping a blocked call from running: hook or withhold (default: hook if the harness has one)")
 	flags.IntVar(&f.maxTurns, "max-turns", 0, "end a rollout as truncated after `N` model replies (default no limit)")
@@ -106,9 +107,11 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 	p.defaults.Conditions = hostConditions(cmd, cfg.Model.Name)
 	cmd.SetContext(upstream.SharePause(cmd.Context(), cfg.Model.URLs))
 	f.interceptors.judging, p.stopJudging = context.WithCancel(context.Background())
-	if cfg.Interceptors, p.stopInterceptors, err = f.interceptors.load(cmd.Context(), cmd, cfg.Model); err != nil {
+	loaded, err := f.interceptors.load(cmd.Context(), cmd, cfg.Model)
+	if err != nil {
 		return nil, err
 	}
+	cfg.Interceptors, cfg.Environment, p.stopInterceptors = loaded.Interceptors, loaded.Environment, loaded.Close
 	if len(cfg.Model.URLs) == 0 && cmd.Name() != "replay" {
 		warnGuardOnly(cmd, cfg.Interceptors)
 	}

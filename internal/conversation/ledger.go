@@ -31,6 +31,10 @@ type Call struct {
 	// Answer is the result that an interceptor gave, and Changed the arguments that one gave.
 	Answer  *Entry
 	Changed string
+	// Served is true if the call went to the environment. Its result is then the Answer,
+	// and has ServedResult as its mapping unless it is replayed.
+	Served       bool
+	ServedResult *Mapping
 
 	Outcome        trace.Outcome
 	Started, Ended time.Time
@@ -108,6 +112,9 @@ func (call *Call) Release() {
 
 // Withdraw forgets what was decided about a call that the harness will never get.
 func (call *Call) Withdraw() {
+	if call.Served { // it has run
+		return
+	}
 	*call = Call{ToolCall: call.ToolCall, Node: call.Node, InText: call.InText, Outcome: trace.NotRun}
 }
 
@@ -187,7 +194,7 @@ func (c *Conversation) Record(call *Call) {
 	}
 	e := trace.LedgerEntry{
 		ID: call.ID, NativeID: call.NativeID, Name: call.Name, Node: call.Node.Ref(), Outcome: call.Outcome,
-		ExecutedArguments: call.Changed, Started: call.Started, Ended: call.Ended,
+		Served: call.Served, ExecutedArguments: call.Changed, Started: call.Started, Ended: call.Ended,
 	}
 	if call.Node == nil || call.InText {
 		e.Arguments = call.Arguments

@@ -41,6 +41,7 @@ func (mp *Mapping) AddNote(text string) { mp.notes = append(mp.notes, Written(tr
 func (c *Conversation) Rewrite(mp *Mapping, content trace.Content, isError bool) {
 	mp.Entry = mp.Entry.withContent(content, isError)
 	c.noteRewrite(mp.Entry)
+	c.followRewrite(mp)
 }
 
 // noteRewrite leaves out system prompts, which agents share parts of, and do not paste.

@@ -235,6 +235,8 @@ func (v *View) flush() {
 			if i >= 0 {
 				put(v.results[i])
 				v.results = slices.Delete(v.results, i, i+1)
+			} else if served := call.ServedResult; served != nil {
+				put(shown{entry: served.Entry, item: noItem, notes: served.notes})
 			} else if call.Answer != nil {
 				v.Append(call.Answer)
 			}

@@ -19,6 +19,8 @@ type Imposed struct {
 	Native bool
 	// Tools, in chat form, replaces the request's unless it is nil.
 	Tools json.RawMessage
+	// Served is offered after those.
+	Served []Function
 }
 
 // reserved lists the members that are not settings in some dialect.

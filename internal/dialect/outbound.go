@@ -80,6 +80,7 @@ func (r *Request) Outbound(view []Entry, im Imposed) (*Outbound, error) {
 	if err := cmp.Or(o.imposeSampling(im), o.imposeTools(im.Tools)); err != nil {
 		return nil, err
 	}
+	o.offerServed(im)
 	if o.Tools == nil && !o.native && r.Dialect != Chat {
 		// Chat servers refuse these without tools; the other dialects allow them.
 		delete(o.Settings, "tool_choice")

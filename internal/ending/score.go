@@ -2,6 +2,7 @@ package ending
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -57,3 +58,18 @@ func UnclaimedScore(reason string) trace.Score {
 
 // IsUnclaimed reports whether a rollout has an [UnclaimedScore] that nothing has lifted.
 func IsUnclaimed(s trace.Summary) bool { return strings.HasPrefix(s.ScoreErrors[SealScore], unclaimed) }
+
+const unscored = "the environment has not scored it"
+
+// UnscoredScore stands for an environment's scores from the seal until they are stored.
+// Nothing prices it, since the policy has no part in it.
+func UnscoredScore(name string) trace.Score {
+	return trace.Score{Name: name, Error: unscored, Fault: trace.BystanderFault}
+}
+
+// IsUnscored reports whether a rollout has an [UnscoredScore] that nothing has lifted.
+func IsUnscored(s trace.Summary) bool { return hasError(s, unscored) }
+
+func hasError(s trace.Summary, text string) bool {
+	return slices.Contains(slices.Collect(maps.Values(s.ScoreErrors)), text)
+}

@@ -62,7 +62,7 @@ var Table = [...]Row{
 	Finished: {
 		What: "The agent finished", Whose: "the policy's",
 		Status: trace.Completed, Reward: Scored,
-		givesWayTo: []Kind{LimitReached, Unparsable, ModelFailed, ModelStalled, AgentDied, InterceptorFailed, InterceptorBystander},
+		givesWayTo: []Kind{LimitReached, Unparsable, ModelFailed, ModelStalled, AgentDied, InterceptorFailed, EnvironmentFailed, InterceptorBystander},
 	},
 	Terminated: {
 		What: "An interceptor returned `Terminate`", Whose: "the policy's",

@@ -2,45 +2,55 @@ package replay
 
 import (
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/interpose/interpose/trace"
 )
 
-// Replayed events are not put to the interceptors again. So what came of them then is
-// carried over, in receipts of this event.
+// Replayed events are not put to the interceptors or the environment again. So what came
+// of them then is carried over, in receipts of this event: credit, and the environment's state.
 const inheritedEvent = "inherited"
 
-// heritage holds the receipts that a replay carries over, by the recorded turn that
-// brings them along, or under none for those that it has from the start.
-type heritage map[int][]trace.Receipt
+// heritage is what a replay takes over.
+type heritage struct {
+	// receipts holds them by the recorded turn that brings them along, or under none
+	// for those that the replay has from the start.
+	receipts map[int][]trace.Receipt
+	// last has the State or the Unsaved that holds after them all.
+	last trace.Receipt
+}
 
 // heritage returns what a replay up to the reply last takes over.
 func (r *record) heritage(last int, live bool) heritage {
-	turns := r.ReceiptTurns()
-	standsFor := map[int]int{} // a reply that replaced a sample has that sample's receipts
-	for _, n := range r.Nodes {
-		if n.Replaces != nil {
-			standsFor[*n.Replaces] = n.ID
-		}
-	}
-	next := r.answerAfter(last)
-
-	found, carrier, past := heritage{}, none, false
+	found := heritage{receipts: map[int][]trace.Receipt{}}
+	turns, next := r.turnsOfReceipts(), r.answerAfter(last)
+	carrier := none
+	past := false           // the receipts have reached a turn after last
+	var state trace.Receipt // the latest change of state that no kept receipt has yet
 	for i, receipt := range r.Receipts {
-		turn := none
-		if turns[i] != nil {
-			turn = cmp.Or(standsFor[*turns[i]], *turns[i])
+		if hasState(receipt) {
+			state = receipt
 		}
+		turn := turns[i]
 		past = past || receipt.Event == inheritedEvent && turn > last
 		replayed := turn != none && turn <= last
-		if turn == none { // it came along with the turn before it
-			replayed = receipt.Event == inheritedEvent && !past
+		if turn == none {
+			cameAlong := receipt.Event == inheritedEvent && !past
+			replayed = cameAlong || receipt.Event == "on_start"
 		}
 		if !replayed || live && r.judgedAgain(receipt, next) {
 			continue
 		}
-		kept := trace.Receipt{Interceptor: receipt.Interceptor, Event: inheritedEvent, Decision: "allow", Rewards: receipt.Rewards, Mask: receipt.Mask}
+
+		kept := trace.Receipt{
+			Interceptor: receipt.Interceptor, Event: inheritedEvent, Decision: "allow",
+			Rewards: receipt.Rewards, Mask: receipt.Mask, State: state.State, Unsaved: state.Unsaved,
+		}
+		if hasState(kept) {
+			found.last, state = kept, trace.Receipt{}
+		}
 		if turn != none && r.isReplayed(turn) {
 			carrier, kept.Node = turn, &turn
 		}
@@ -49,12 +59,31 @@ func (r *record) heritage(last int, live bool) heritage {
 			kept.Decision = "mask"
 		case len(kept.Rewards) > 0:
 			kept.Decision = "reward"
-		default:
+		case !hasState(kept):
 			continue
 		}
-		found[carrier] = append(found[carrier], kept)
+		found.receipts[carrier] = append(found.receipts[carrier], kept)
 	}
 	return found
+}
+
+func hasState(r trace.Receipt) bool { return r.State != nil || r.Unsaved != "" }
+
+// turnsOfReceipts returns the turn of each receipt, or none. A reply that replaced a sample has that sample's.
+func (r *record) turnsOfReceipts() []int {
+	standsFor := map[int]int{}
+	for _, n := range r.Nodes {
+		if n.Replaces != nil {
+			standsFor[*n.Replaces] = n.ID
+		}
+	}
+	turns := slices.Repeat([]int{none}, len(r.Receipts))
+	for i, turn := range r.ReceiptTurns() {
+		if turn != nil {
+			turns[i] = cmp.Or(standsFor[*turn], *turn)
+		}
+	}
+	return turns
 }
 
 // isReplayed reports whether a replay that reaches this turn is sure to make a node of it.
@@ -77,7 +106,7 @@ func (r *record) answerAfter(last int) int {
 // It follows [Player.release] and [Player.AdoptResult].
 func (r *record) judgedAgain(receipt trace.Receipt, next int) bool {
 	call := r.calls[receipt.ToolCallID]
-	if call.Node == nil || r.turnOf(*call.Node) == 0 {
+	if call.Node == nil || call.Served || r.turnOf(*call.Node) == 0 {
 		return false
 	}
 	result, hadResult := r.results[call.ID]
@@ -92,10 +121,36 @@ func (r *record) judgedAgain(receipt trace.Receipt, next int) bool {
 
 // inherit hands over the receipts that a recorded turn brings along. node is its place here.
 func (p *Player) inherit(turn int, node *int) {
-	for _, receipt := range p.heritage[turn] {
+	for _, receipt := range p.heritage.receipts[turn] {
 		if receipt.Node != nil {
 			receipt.Node = node
 		}
 		p.cfg.Inherit(receipt)
 	}
+}
+
+// State returns the environment's state after the replayed turns, or nil if none was recorded.
+func (p *Player) State() json.RawMessage { return p.heritage.last.State }
+
+// StateAt is [Player.State] for a replay of this many turns of t. It fails if that state was
+// not saved, unless no turn is replayed: the environment then starts afresh.
+func StateAt(t *trace.Trace, turns int, live bool) (json.RawMessage, error) {
+	if !slices.ContainsFunc(t.Receipts, hasState) {
+		return nil, nil
+	}
+	r, last := newRecord(t, lineage{}), none
+	if turns > 0 && turns <= len(r.replies) {
+		last = r.replies[turns-1]
+	}
+	found := r.heritage(last, live).last
+	if found.Unsaved != "" && last != none {
+		return nil, fmt.Errorf("rollout %.8s cannot go on from turn %d, since its rollout.state was not saved there: %s", t.ID, turns, found.Unsaved)
+	}
+	return found.State, nil
+}
+
+// HadEnvironment reports whether an environment took part in a rollout.
+func HadEnvironment(t *trace.Trace) bool {
+	ofEnvironment := func(r trace.Receipt) bool { return hasState(r) || r.Event == "tool" || r.Event == "user" }
+	return slices.ContainsFunc(t.Receipts, ofEnvironment) || slices.ContainsFunc(t.Nodes, func(n trace.Node) bool { return n.Served })
 }

@@ -35,7 +35,7 @@ func (p *Player) node(id *int) *conversation.Node {
 	n := parent.Child(e)
 	if n == nil {
 		tokens, prefix := p.restoreTokens(parent, was)
-		n = p.conv.Add(parent, e, trace.Node{Branch: was.Branch, Hidden: was.Hidden, Tokens: tokens})
+		n = p.conv.Add(parent, e, trace.Node{Branch: was.Branch, Hidden: was.Hidden, Served: was.Served, Tokens: tokens})
 		n.Prefix = prefix
 	}
 	p.nodes[*id] = n
@@ -64,8 +64,12 @@ func (p *Player) enterTurn(n *conversation.Node, was trace.Node) {
 		call.Node, call.Decided = n, true
 		// The call's outcome would not show an answer after a breach.
 		result, ok := p.record.results[tc.ID]
-		if ok && !fromHarness(p.record.Nodes[result]) {
+		served := ok && p.record.calls[tc.ID].Served
+		if served || ok && !fromHarness(p.record.Nodes[result]) {
 			call.AdoptAnswer(p.entry(result))
+		}
+		if served {
+			call.Served, call.Outcome, call.Changed = true, trace.Executed, p.record.calls[tc.ID].ExecutedArguments
 		}
 		p.conv.Record(call)
 	}

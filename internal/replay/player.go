@@ -287,10 +287,13 @@ func (p *Player) adoptPrompts(req *conversation.Placement, id int) {
 	}
 }
 
-// play returns the answer that is reply id. It is empty if the reply has calls and
-// none of them is to run. The others are withheld, so a replay relies on no hook.
+// play returns the answer that is reply id. It is empty if the environment answered the
+// reply, or if it has calls and none of them is to run. The others are withheld, so a replay relies on no hook.
 func (p *Player) play(req *conversation.Placement, id int) Answer {
 	n := p.node(&id)
+	if p.record.Nodes[id].Served {
+		return Answer{}
+	}
 	var calls []*conversation.Call
 	for _, tc := range n.Entry.Message().ToolCalls {
 		call := p.conv.Call(tc.ID)

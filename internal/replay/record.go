@@ -129,7 +129,7 @@ func (r *record) promptOf(id int) *int {
 		if n.Message.Role != trace.Assistant {
 			continue
 		}
-		if !n.Hidden {
+		if !n.Hidden || n.Served {
 			break
 		}
 		prompt = n.Parent
@@ -137,10 +137,13 @@ func (r *record) promptOf(id int) *int {
 	return prompt
 }
 
-// afterResults returns the last result below a reply, or the reply if it has none.
+// afterResults returns the last result below a reply, or the reply if it has none. What
+// an environment's user said to it counts as one.
 func (r *record) afterResults(id int) *int {
+	served := r.Nodes[id].Served
 	for _, n := range r.Nodes[id:] {
-		if n.Parent != nil && *n.Parent == id && n.Message.Role == trace.Tool {
+		answers := n.Message.Role == trace.Tool || served && n.Message.Role == trace.User
+		if n.Parent != nil && *n.Parent == id && answers {
 			id = n.ID
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/rawjson"
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/rollout"
@@ -177,7 +178,7 @@ func (p *Plan) refuseChanged(strangers *tasks.IDSet) error {
 
 // stands reports whether a stored rollout counts, or has to be run again.
 func (h *Host) stands(s trace.Summary) bool {
-	if !s.Sealed || s.Status == trace.Interrupted || rollout.Retryable(s.Ending) {
+	if !s.Sealed || s.Status == trace.Interrupted || rollout.Retryable(s.Ending) || ending.IsUnscored(s) {
 		return false
 	}
 	if s.Tombstone != nil || s.Status == trace.Failed || s.Reward != nil || len(s.Scores)+len(s.ScoreErrors) > 0 {

@@ -129,11 +129,11 @@ func missingResults(store *storage.Store, recorded *trace.Trace, replayID string
 	return len(missing), nil
 }
 
-// realResults returns the IDs of the calls that ran and whose results are in the graph.
+// realResults returns the IDs of the calls that the harness ran and whose results are in the graph.
 func realResults(t *trace.Trace) map[string]bool {
 	ran, results := map[string]bool{}, map[string]bool{}
 	for _, call := range t.ToolCalls {
-		ran[call.ID] = call.Outcome == trace.Executed
+		ran[call.ID] = call.Outcome == trace.Executed && !call.Served
 	}
 	for _, n := range t.Nodes {
 		if ran[n.Message.ToolCallID] && n.Branch != trace.Abandoned {

@@ -337,7 +337,7 @@ func (p *printer) details(n trace.Node) []string {
 	add(called, "%s", Duration(call.Ended.Sub(call.Started)))
 	add(call.FinishReason == "length", "cut at the token limit")
 	add(call.Untrainable != "", "untrainable: %s", call.Untrainable)
-	add(n.Hidden, "hidden from the harness")
+	add(n.Hidden && !n.Served, "hidden from the harness")
 	add(n.Message.ToolCallID != "", "%s", n.Message.ToolCallID)
 	add(n.Message.IsError, "error")
 	if n.CopyOf != nil {
@@ -358,6 +358,8 @@ func mark(n trace.Node) string {
 		return "rewritten by an interceptor"
 	case n.Origin == trace.FromInterceptor:
 		return "written by an interceptor"
+	case n.Origin == trace.FromEnvironment:
+		return "from the environment"
 	}
 	return ""
 }

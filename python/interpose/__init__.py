@@ -16,6 +16,7 @@ from ._actions import (
     Terminate,
     ToolMessage,
 )
+from ._environment import ToolError, tool, user
 from ._events import Call, End, Failure, Message, Request, Response, Result, Rollout, Write
 from ._handlers import on_end, on_error, on_request, on_response, on_start, on_tool_call, on_tool_result, reward
 
@@ -63,6 +64,7 @@ __all__ = [
     "Session",
     "Summary",
     "Terminate",
+    "ToolError",
     "ToolMessage",
     "Trace",
     "Write",
@@ -74,4 +76,6 @@ __all__ = [
     "on_tool_call",
     "on_tool_result",
     "reward",
+    "tool",
+    "user",
 ]

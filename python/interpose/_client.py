@@ -37,6 +37,7 @@ class Server:
 
         Each setting is a flag of `interpose serve`: `model_url="http://…"`, `max_turns=20`, `timeout="10m"`.
         An interceptor is a function, which runs in this process, or whatever `--interceptor` takes.
+        `environment` is a file, or a list of decorated functions.
         """
         embedded = Embedded(interceptors, model_key, settings)
         return Server(embedded.url, embedded.admin_key, None, embedded)

@@ -57,6 +57,8 @@ class Embedded:
     def __init__(self, interceptors: Iterable[Interceptor], model_key: str | None, settings: dict[str, Any]) -> None:
         with ExitStack() as stack:
             specs = _specs(interceptors, stack)
+            if isinstance(functions := settings.get("environment"), (list, tuple)):
+                settings = {**settings, "environment": stack.enter_context(_worker.serve(functions)).spec}
             defaults = {"listen": "127.0.0.1:0", "allow_runs": True, "drain_timeout": "0s", "log_level": "warn"}
             env = {"INTERPOSE_PYTHON": sys.executable, **os.environ}
             if model_key is not None:

@@ -86,7 +86,7 @@ class Rollout(_View):
 
     @property
     def state(self) -> dict[Any, Any]:
-        """Shared by the handlers of one file, and freed at the seal."""
+        """Shared by the handlers of one file, and freed at the seal, or once an environment has given its rewards."""
         return self._state
 
     def metric(self, name: str, value: float) -> None:
@@ -344,7 +344,7 @@ class Failure(_View):
 
     @property
     def cause(self) -> str:
-        """model or interceptor."""
+        """model, interceptor or environment."""
         return self._text("cause")
 
     @property

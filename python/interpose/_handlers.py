@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +24,13 @@ class Mark:
     timeout: float | None = None
     on_failure: str = "fail"
     weight: float = 1
+    # These are a tool's. `hints` has the type of each parameter, if the schema was made from those.
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    hints: dict[str, Any] = field(default_factory=dict)
+
+    def greeting(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "hints" and value is not None}
 
 
 # While the worker loads a file, this collects each function that is decorated.
@@ -50,6 +57,19 @@ def _mark(function: F, event: str, name: str | None, **options: Any) -> F:
     if _decorated is not None:
         _decorated.append(function)
     return function
+
+
+def check_parameters(function: Callable[..., Any], event: str, offered: tuple[str, ...]) -> None:
+    for p in inspect.signature(function).parameters.values():
+        if p.name not in (*offered, "self") and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
+            raise TypeError(f"a @{event} function cannot take {p.name!r}; use {', '.join(offered)}")
+
+
+def call_with(function: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
+    """Call a function with those of the values that it has a parameter for."""
+    wanted = inspect.signature(function).parameters
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in wanted.values())
+    return function(**{name: value for name, value in offered.items() if takes_all or name in wanted})
 
 
 class _Decorator:
@@ -115,14 +135,12 @@ def reward(function: Any = None, /, *, name: str | None = None, weight: float = 
     """Mark a function that scores a sealed rollout with a number, or with `(number, "why")`.
 
     It takes, by name, any of: trace (a dict), workspace (a Path or None), task, answer (the text of
-    the last reply of the main conversation) and rollout (for `metric` and `judge`).
+    the last reply of the main conversation) and rollout (for `metric`, `judge` and an environment's `state`).
     """
 
     def decorate(function: F) -> F:
         _mark(function, "reward", name, weight=float(weight), timeout=timeout)
-        for p in inspect.signature(function).parameters.values():
-            if p.name not in (*REWARD_PARAMETERS, "self") and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
-                raise TypeError(f"a @reward function cannot take {p.name!r}; use {', '.join(REWARD_PARAMETERS)}")
+        check_parameters(function, "reward", REWARD_PARAMETERS)
         return function
 
     return decorate if function is None else decorate(function)

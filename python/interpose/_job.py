@@ -12,9 +12,10 @@ import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _process, _wire
+from . import _environment, _process, _wire
 from ._errors import describe, show
 from ._events import JSON, Call, End, Failure, Request, Response, Result
+from ._handlers import call_with
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -28,6 +29,8 @@ _VIEWS = {
     "on_tool_result": (Result, "result"),
     "on_error": (Failure, "error"),
     "on_end": (End, "end"),
+    "tool": (Call, "call"),
+    "user": (Response, "response"),
 }
 
 
@@ -141,17 +144,23 @@ class Job:
         return 0
 
     def _call(self) -> Any:
+        if self.mark.event == "tool":
+            return _environment.call_tool(self.mark, self.function, self.event)
+        if self.mark.event == "user":
+            return _environment.call_user(self.function, self.event)
         if self.mark.event != "reward":
             return self.function(self.event)
         rollout = self.kept.rollout
         offered = {**self.event, "workspace": rollout.workspace, "task": rollout.task, "rollout": rollout}
-        wanted = inspect.signature(self.function).parameters
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in wanted.values())
-        return self.function(**{name: value for name, value in offered.items() if takes_all or name in wanted})
+        return call_with(self.function, offered)
 
     def _answer(self, returned: Any) -> JSON:
         if self.mark.event == "reward":
             return _wire.score(returned)
+        if self.mark.event == "tool":
+            return {"actions": [_wire.encode(a, self.event) for a in _environment.tool_actions(returned, self.event)]}
+        if self.mark.event == "user":
+            return {"actions": [_wire.encode(a, self.event) for a in _environment.user_actions(returned)]}
         actions = returned is not None and [
             _wire.encode(a, self.event) for a in _wire.listed(self.mark.event, returned)
         ]
@@ -164,6 +173,8 @@ class Job:
         return {"actions": actions} if actions else {}
 
     def _failure(self, error: BaseException) -> JSON:
+        if isinstance(error, _environment.ToolError) and self.mark.event == "tool":
+            return self._answer(error)
         if not self.over:
             show(error)
         return {"error": describe(error, self.function)[:4096]}

@@ -18,9 +18,11 @@ Handlers = dict[str, tuple[Mark, Callable[..., Any]]]
 
 
 def named(marked: Iterable[tuple[Mark, Callable[..., Any]]]) -> Handlers:
-    """Give each handler a name of its own."""
+    """Give each handler a name of its own. A tool keeps the one that it has, since the model calls it by that."""
     found: Handlers = {}
-    for mark, function in marked:
+    for mark, function in sorted(marked, key=lambda handler: handler[0].event != "tool"):
+        if mark.event == "tool" and mark.name in found:
+            raise ValueError(f"two tools are named {mark.name!r}; rename one")
         names = itertools.chain([mark.name], (f"{mark.name}#{n}" for n in itertools.count(2)))
         name = next(name for name in names if name not in found)
         found[name] = replace(mark, name=name), function

@@ -13,7 +13,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import asdict
 from typing import IO, Any
 
 from . import _handlers, _wire
@@ -80,7 +79,7 @@ class Worker:
             pass  # `run` notices a closed connection
 
     def run(self, lines: Iterable[bytes]) -> None:
-        listed = [asdict(mark) for mark, _ in self.handlers.values()]
+        listed = [mark.greeting() for mark, _ in self.handlers.values()]
         self.send(_wire.dumps({"format": FORMAT, "incremental": True, "queues": True, "handlers": listed}))
         parse = json.JSONDecoder().raw_decode
         try:

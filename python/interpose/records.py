@@ -80,7 +80,7 @@ class Node(_Record):
     """One message at one place in what the model saw."""
 
     id: int
-    origin: Literal["harness", "model", "interceptor"]
+    origin: Literal["harness", "model", "interceptor", "environment"]
     message: dict[str, Any]
     parent: int | None = None
     sampled: bool = False
@@ -92,6 +92,7 @@ class Node(_Record):
     agent: str = ""
     fork: str = ""
     tokens: dict[str, Any] | None = field(default=None, repr=False)
+    served: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class ToolCall(_Record):
     result: dict[str, Any] | None = None
     started: str = ""
     ended: str = ""
+    served: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,8 +152,8 @@ class Receipt(_Record):
     approval: dict[str, Any] | None = None
     rewards: dict[str, float] = field(default_factory=dict)
     mask: str = ""
-    rewards: dict[str, float] = field(default_factory=dict)
-    mask: str = ""
+    state: Any = field(default=None, repr=False)
+    unsaved: str = ""
 
 
 @dataclass(frozen=True)

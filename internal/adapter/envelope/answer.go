@@ -78,18 +78,18 @@ type action struct {
 }
 
 // deciding lists the events that take actions.
-var deciding = []string{OnRequest, OnResponse, OnToolCall, OnToolResult}
+var deciding = []string{OnRequest, OnResponse, OnToolCall, OnToolResult, OnTool, OnUser}
 
 // shapes has, for each type of action, the events that take it and its fields.
 var shapes = map[string]struct{ events, required, optional []string }{
 	"terminate":         {deciding, nil, []string{"reason", "reward"}},
 	"reward":            {deciding, []string{"value"}, []string{"name"}},
 	"mask":              {deciding, []string{"reason"}, nil},
-	"tool_message":      {[]string{OnResponse, OnToolCall}, []string{"content"}, []string{"id", "is_error"}},
+	"tool_message":      {[]string{OnResponse, OnToolCall, OnTool}, []string{"content"}, []string{"id", "is_error"}},
 	"arguments":         {[]string{OnToolCall}, nil, []string{"arguments", "command"}},
 	"ask":               {[]string{OnToolCall}, []string{"question"}, nil},
 	"assistant_message": {[]string{OnResponse}, []string{"text"}, nil},
-	"continue":          {[]string{OnResponse}, []string{"text"}, nil},
+	"continue":          {[]string{OnResponse, OnUser}, []string{"text"}, nil},
 	"replace":           {[]string{OnRequest, OnToolResult}, []string{"content"}, []string{"index", "is_error"}},
 	"drop":              {[]string{OnRequest}, []string{"index"}, []string{"reason"}},
 	"note":              {[]string{OnRequest, OnToolResult}, []string{"text"}, nil},

@@ -6,6 +6,7 @@ package envelope
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/interpose/interpose/interception"
@@ -15,7 +16,8 @@ import (
 // Format names this version of the envelope.
 const Format = "interpose.event.v1"
 
-// The names of the events. OnReward is no interceptor's: it asks for a score.
+// The names of the events. The last three are no interceptor's: OnReward asks for a
+// score, and OnTool and OnUser are for an environment.
 const (
 	OnStart      = "on_start"
 	OnRequest    = "on_request"
@@ -25,10 +27,15 @@ const (
 	OnError      = "on_error"
 	OnEnd        = "on_end"
 	OnReward     = "reward"
+	OnTool       = "tool"
+	OnUser       = "user"
 )
 
 // Events lists an interceptor's events.
 var Events = []string{OnStart, OnRequest, OnResponse, OnToolCall, OnToolResult, OnError, OnEnd}
+
+// Handled lists all that a long-lived peer can have a handler for.
+var Handled = slices.Concat(Events, []string{OnReward, OnTool, OnUser})
 
 // Event is one event on the wire. As it is made, it lacks all that can be known
 // from earlier events; [Event.Complete] adds that.

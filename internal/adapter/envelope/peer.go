@@ -13,17 +13,33 @@ type Peer struct {
 	Ask func(ctx context.Context, e *Event) (*Answer, error)
 }
 
+func (p *Peer) ask(ctx context.Context, handler string, e *Event) ([]interception.Action, error) {
+	e.Format, e.Handler = Format, handler
+	answer, err := p.Ask(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	return e.Apply(answer)
+}
+
+// Tool returns the Run of an environment's tool that is the peer's handler.
+func (p *Peer) Tool(handler string) func(context.Context, *interception.Call) ([]interception.Action, error) {
+	return func(ctx context.Context, c *interception.Call) ([]interception.Action, error) {
+		return p.ask(ctx, handler, &Event{Event: OnTool, Source: c.Rollout, Call: new(call(c)), call: c})
+	}
+}
+
+// User returns the Reply of an environment's user that is the peer's handler.
+func (p *Peer) User(handler string) func(context.Context, *interception.Response) ([]interception.Action, error) {
+	return func(ctx context.Context, r *interception.Response) ([]interception.Action, error) {
+		return p.ask(ctx, handler, &Event{Event: OnUser, Source: r.Rollout, Response: response(r)})
+	}
+}
+
 // Interceptor returns an interceptor, still unnamed, that puts these events to
 // the peer's handler.
 func (p *Peer) Interceptor(handler string, events []string) interception.Interceptor {
-	ask := func(ctx context.Context, e *Event) ([]interception.Action, error) {
-		e.Format, e.Handler = Format, handler
-		answer, err := p.Ask(ctx, e)
-		if err != nil {
-			return nil, err
-		}
-		return e.Apply(answer)
-	}
+	ask := func(ctx context.Context, e *Event) ([]interception.Action, error) { return p.ask(ctx, handler, e) }
 	tell := func(ctx context.Context, e *Event) error {
 		_, err := ask(ctx, e)
 		return err

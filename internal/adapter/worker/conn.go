@@ -37,8 +37,8 @@ func (g *greeting) read(line []byte) error {
 		return errors.New(g.Error)
 	}
 	for i, h := range g.Handlers {
-		if h.Event != envelope.OnReward && !slices.Contains(envelope.Events, h.Event) {
-			return fmt.Errorf("its greeting names the event %q; use one of %s", h.Event, strings.Join(envelope.Events, ", "))
+		if !slices.Contains(envelope.Handled, h.Event) {
+			return fmt.Errorf("its greeting names the event %q; use one of %s", h.Event, strings.Join(envelope.Handled, ", "))
 		}
 		g.Handlers[i].Name = cmp.Or(h.Name, h.Event)
 	}

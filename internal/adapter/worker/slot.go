@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -111,6 +112,31 @@ func (w *Worker) Release(r *interception.Rollout) {
 		s.seat.rollouts--
 	}
 	s.seat, s.state, s.sent = nil, nil, nil
+}
+
+// errPinned says why [Worker.State] has nothing to give.
+var errPinned = errors.New("it is over 256 KiB, or holds something that cannot be copied, such as a lock or an open file")
+
+// State returns what the peer last gave to be kept for a rollout, or nil. It fails if the peer holds more than that.
+func (w *Worker) State(r *interception.Rollout) (json.RawMessage, error) {
+	s := w.slot(r)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if s.pinned() {
+		return nil, errPinned
+	}
+	return s.state, nil
+}
+
+// SetState has a rollout's next event start from this state.
+func (w *Worker) SetState(r *interception.Rollout, state json.RawMessage) {
+	s := w.slot(r)
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s.leave()
+	s.state = state
 }
 
 // send posts an event, with its rollout if the peer does not know that yet.

@@ -59,6 +59,9 @@ type Handler struct {
 	OnFailure interception.FailureMode `json:"on_failure"`
 	// Weight is a reward function's.
 	Weight float64 `json:"weight"`
+	// Description and Parameters, a JSON Schema, are a tool's.
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters"`
 }
 
 // Worker is one program, running as one peer or several. It is safe for concurrent use.

@@ -51,7 +51,7 @@ function heading(rollout, { node, label, turn, resample, modelCall, calls }, raw
   const { usage, finish_reason: finish } = modelCall ?? {};
   return h("header",
     h("h4", label), node.message.name && h("span.dim", visible(node.message.name)),
-    node.hidden && pill("interceptor", "hidden from the harness"),
+    node.hidden && (node.served ? pill("side", "to the environment") : pill("interceptor", "hidden from the harness")),
     node.copy_of != null && pill("side", "carried over"),
     node.fork && pill("side", forkLabel(node)),
     turn && node.branch !== "main" && pill(node.branch),
