@@ -94,4 +94,4 @@ func (Note) decision() string             { return "note" }
 func (Sampling) decision() string         { return "sampling" }
 
 // decisions lists the words of a receipt, weightiest first.
-var decisions = []string{"terminate", "answer", "ask", "replace", "drop", "rewrite", "continue", "note", "sampling", "mask", "reward", "allow"}
+var decisions = []string{"terminate", "undo", "answer", "ask", "replace", "drop", "rewrite", "continue", "note", "sampling", "mask", "reward", "allow"}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/timelimit"
 	"github.com/interpose/interpose/trace"
@@ -74,6 +75,9 @@ type judge struct {
 	// env is nil if there is no environment.
 	env   *environment
 	saved savedState
+	// files is nil unless they are tracked, and undo also where they are only a record.
+	files *files.Log
+	undo  func(call string, _ files.Effects) *ending.Report
 	// secrets are removed from the errors of interceptors.
 	secrets []string
 	log     zerolog.Logger

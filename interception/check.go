@@ -10,6 +10,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -30,7 +31,7 @@ type Finding struct {
 // They get each message as the harness first sent it, before any recorded
 // rewrite. The rollout then goes on as recorded, whatever they do, except that
 // they see no result of a call that they answered, and nothing after they have
-// ended or failed the rollout. Its Workspace is empty.
+// ended or failed the rollout. Its Workspace is empty, and what each call did to files is as recorded.
 func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]Finding, error) {
 	chain, err := newChain(interceptors)
 	if err != nil {
@@ -42,6 +43,10 @@ func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]F
 	profile, _ := agent.Find(t.Harness) // a profile's file may be on another machine
 	rollout := &Rollout{Header: t.Header, ctx: open, tools: cmp.Or(profile, agent.Generic).Tools()}
 	c.judge = judge{chain: chain, conv: conversation.New(), rollout: rollout, person: new(person), time: &timeUse{clock: new(clock)}, observe: c.observe}
+
+	if len(t.Files) > 0 {
+		c.judge.files = files.NewLog(t.Files)
+	}
 
 	end := t.Ending
 	if stop := c.walk(ctx); stop != nil {
@@ -139,7 +144,23 @@ func (c *checker) walk(ctx context.Context) *ending.Report {
 	if end != nil {
 		return end
 	}
-	return c.ledger(ctx)
+	if end := c.ledger(ctx); end != nil {
+		return end
+	}
+	return c.late(ctx)
+}
+
+// late judges the effects that no result has had.
+func (c *checker) late(ctx context.Context) *ending.Report {
+	if c.judge.files == nil {
+		return nil
+	}
+	for call := range c.judge.conv.Calls() {
+		if call.Answer != nil || c.neverRan[call.ID] { // under these interceptors it would have had none
+			c.judge.effectsOf(call.ID)
+		}
+	}
+	return c.judge.late(ctx)
 }
 
 // ledger judges what is in no node: calls that the harness reported by itself, and

@@ -43,6 +43,10 @@ type Config struct {
 	// answer within ApprovalTimeout.
 	Approve         Approver
 	ApprovalTimeout time.Duration
+	// TrackFiles records what each call does to the workspace, the agent's home and /tmp. Watch holds
+	// globs of files whose every use is reported, and implies TrackFiles. See docs/files.md.
+	TrackFiles bool
+	Watch      []string
 	// FailureRewards gives a fixed reward, in place of none, to rollouts that
 	// fail with these causes. It is for faults that a policy can bring about.
 	FailureRewards map[trace.Cause]float64

@@ -26,6 +26,8 @@ type dialogue struct {
 	judge    judge
 	attempts attempts
 	last     *lastCall
+	// files is nil unless they are tracked.
+	files *tracking
 	// player is set in a replay or a fork, and differences counts what it found.
 	player      *replay.Player
 	differences int
@@ -71,11 +73,22 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 	return d
 }
 
+// start runs OnStart, between the first two looks at the files.
+func (d *dialogue) start() *ending.Report {
+	if end := d.files.afterSetup(); end != nil {
+		return end
+	}
+	if end := d.judge.start(d.ctx); end != nil {
+		return end
+	}
+	return d.files.afterStart()
+}
+
 // takeChange returns all that has to be written since it was last called.
 func (d *dialogue) takeChange() storage.Change {
 	said := d.conv.TakeChanges()
 	change := storage.Change{Nodes: said.Nodes, ToolCalls: said.ToolCalls, ModelCalls: d.modelCalls.take(), Receipts: d.judge.receipts}
-	d.judge.receipts = nil
+	d.judge.receipts, change.Files = nil, d.files.take()
 	if len(change.Receipts) > 0 || d.discarded > 0 {
 		change.Metrics = d.judge.rollout.Metrics()
 	}

@@ -126,6 +126,11 @@ type Result struct {
 	Call    *Call
 	Content trace.Content
 	IsError bool
+	// Late marks one more event after the agent has gone, for effects on files that no result has had. It has
+	// no Content, and its Call is the last that was made, which is empty if there was none.
+	Late bool
+
+	effects effects
 }
 
 // Text returns the text of the result.

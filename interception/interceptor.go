@@ -29,6 +29,9 @@ type Interceptor struct {
 	Timeout time.Duration
 	// OnFailure is [Fail] if empty.
 	OnFailure FailureMode
+	// TrackFiles and Watch add to those of the [Config], for an interceptor that needs them.
+	TrackFiles bool
+	Watch      []string
 
 	// OnStart runs once, before the harness starts.
 	OnStart func(context.Context, *Rollout) error
@@ -42,7 +45,7 @@ type Interceptor struct {
 	// [Arguments], [Ask] and [Terminate].
 	OnToolCall func(context.Context, *Call) ([]Action, error)
 	// OnToolResult runs on each real result, as the model would see it. It may
-	// return [Replace], [Note] and [Terminate].
+	// return [Replace], [Note], [Undo] and [Terminate].
 	OnToolResult func(context.Context, *Result) ([]Action, error)
 	// OnError observes a failed model call, or another function's failure. Its
 	// own failure is recorded and changes nothing.

@@ -138,13 +138,21 @@ func (j *judge) result(ctx context.Context, call *conversation.Call, mp *convers
 	return end
 }
 
-// resultContent runs OnToolResult, and changes nothing.
+// resultContent runs OnToolResult, and changes nothing in the conversation.
 func (j *judge) resultContent(ctx context.Context, call *conversation.Call, content trace.Content, isError bool) (resultVerdict, *ending.Report) {
-	v := resultVerdict{content: content, isError: isError}
+	return j.resultEvent(ctx, call.ToolCall, Result{Content: content, IsError: isError, effects: j.effectsOf(call.ID)})
+}
+
+// resultEvent is resultContent for an event that lacks only its rollout and its call. It does carry out an Undo.
+func (j *judge) resultEvent(ctx context.Context, call trace.ToolCall, event Result) (resultVerdict, *ending.Report) {
+	v := resultVerdict{content: event.Content, isError: event.IsError}
+	undo := false
 	end := j.run(ctx, stage{
 		event: onToolResult, toolCallID: call.ID,
 		bind: func(ic *Interceptor) invocation {
-			return acting(ic.OnToolResult, &Result{Rollout: j.rollout, Call: j.callEvent(call.ToolCall), Content: v.content, IsError: v.isError})
+			e := event
+			e.Rollout, e.Call, e.Content, e.IsError, e.effects.wanted = j.rollout, j.callEvent(call), v.content, v.isError, ic.Watch
+			return acting(ic.OnToolResult, &e)
 		},
 		check: func(a Action) error {
 			switch a := a.(type) {
@@ -152,6 +160,9 @@ func (j *judge) resultContent(ctx context.Context, call *conversation.Call, cont
 				return errors.Join(checkIndex(a.Index, 1), checkContent(a.Content))
 			case Note:
 				return nil
+			case Undo:
+				_, err := event.Changes()
+				return err
 			}
 			return misfit(a, onToolResult)
 		},
@@ -162,14 +173,19 @@ func (j *judge) resultContent(ctx context.Context, call *conversation.Call, cont
 					v.content, v.isError, v.rewritten = a.Content, *cmp.Or(a.IsError, &v.isError), true
 				case Note:
 					v.notes = append(v.notes, a.Text)
+				case Undo:
+					undo = true
 				}
 			}
 			return false
 		},
 		block: func(notice string) []Action {
-			return []Action{Replace{Content: trace.Text(notice), IsError: new(true)}}
+			return []Action{Replace{Content: trace.Text(notice), IsError: new(true)}, Undo{}}
 		},
 	})
+	if undo && j.undo != nil {
+		end = cmp.Or(end, j.undo(call.ID, event.effects.Effects))
+	}
 	return v, end
 }
 

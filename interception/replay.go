@@ -59,6 +59,7 @@ func (d *dialogue) adoptResult(sender *agent.Profile, call *conversation.Call, m
 		}
 	}
 	if adopted {
+		d.judge.effectsOf(call.ID) // they were judged in the record
 		d.judge.rollout.Metric("replay_differences", float64(d.differences))
 	}
 	return adopted

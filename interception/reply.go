@@ -165,5 +165,6 @@ func (d *dialogue) deliver(placed *conversation.Placement, turn *conversation.Tu
 	}
 	out.message = d.withChangesInText(out.message, turn.InText)
 	placed.Deliver(turn, out.message)
+	d.files.released(slices.Concat(turn.Calls, turn.InText)...)
 	return out
 }

@@ -65,6 +65,10 @@ func (s *Session) windUp(ctx context.Context, stop *ending.Report) {
 		findings = s.dialogue.findings(stop, waitedFor)
 		s.correctEnding(s.decide(stop, findings...))
 	}
+	if late := s.dialogue.files.finish(ctx, *s.ended()); late != nil {
+		s.correctEnding(s.decide(late))
+		undecided = false
+	}
 	onEndFailure := s.dialogue.finish(ctx, *s.ended())
 	if undecided {
 		s.correctEnding(s.decide(stop, append(findings, onEndFailure)...))

@@ -23,6 +23,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/trace"
 )
@@ -46,6 +47,10 @@ type Server struct {
 	clock      clock
 	blindSpots blindSpots
 	person     person
+	// tracks and watch are what the Config and the interceptors together ask for.
+	tracks bool
+	watch  []string
+	warned sync.Map
 	// secret derives each rollout's key, so a key can be checked after the seal
 	// without having been kept anywhere.
 	secret string
@@ -76,6 +81,10 @@ func NewServer(ctx context.Context, cfg Config) (*Server, error) {
 		return nil, err
 	}
 	s.env, err = newEnvironment(cfg.Environment)
+	if err != nil {
+		return nil, err
+	}
+	s.tracks, s.watch, err = trackingOf(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -111,11 +120,15 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}
+	tracker := files.TrackerOf(ctx)
+	if s.tracks && tracker == nil {
+		return nil, fmt.Errorf("%w: this server tracks files, which it can do only for an agent that it runs in a sandbox itself", ErrInvalidOptions)
+	}
 	if err := s.reserve(); err != nil {
 		return nil, err
 	}
 	defer s.opens.Done()
-	session, err := s.newSession(opts, profile)
+	session, err := s.newSession(opts, profile, tracker)
 	s.mu.Lock()
 	s.opening--
 	if err == nil {
@@ -127,13 +140,19 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	}
 	s.metrics.open.Inc()
 
-	if s.chain.handles(onStart) || s.env != nil {
+	if s.chain.handles(onStart) || s.env != nil || session.tracked {
 		defer context.AfterFunc(ctx, func() {
 			session.end(ending.Stopped.Because("cancelled while starting"))
 		})()
-		session.transact(func() { session.endOn(session.dialogue.judge.start(session.ctx)) })
+		session.transact(func() { session.endOn(session.dialogue.start()) })
 	}
 	return session, nil
+}
+
+func (s *Server) warnOnce(message string) {
+	if _, said := s.warned.LoadOrStore(message, true); !said {
+		s.cfg.Logger.Warn().Msg(message)
+	}
 }
 
 func (s *Server) reserve() error {
@@ -192,7 +211,7 @@ func (o *Options) profile() (*agent.Profile, error) {
 	return cmp.Or(p, agent.Generic), err
 }
 
-func (s *Server) newSession(opts Options, profile *agent.Profile) (*Session, error) {
+func (s *Server) newSession(opts Options, profile *agent.Profile, tracker files.Tracker) (*Session, error) {
 	rec, err := s.cfg.Store.Begin(opts.Header)
 	if err != nil {
 		return nil, fmt.Errorf("begin rollout: %w", err)
@@ -213,6 +232,7 @@ func (s *Server) newSession(opts Options, profile *agent.Profile) (*Session, err
 	session.ctx, session.cancel = context.WithCancel(context.Background())
 	session.rollout = rollout
 	session.dialogue = newDialogue(session, rollout)
+	session.dialogue.files, session.tracked = newTracking(session.dialogue, tracker, rec), tracker != nil
 	if opts.Timeout > 0 {
 		session.timeOutAt(used.began + min(opts.Timeout, math.MaxInt64/2))
 	}

@@ -30,6 +30,7 @@ type Session struct {
 	sampler sampler
 	reader  dialect.Reader
 	time    *timeUse
+	tracked bool
 
 	// ctx is cancelled by the rollout's ending. Turns run under it, and not under
 	// their request's context: a client that hangs up does not cancel its turn.
@@ -126,7 +127,8 @@ func (s *Session) setEnding(end trace.Ending, final bool) bool {
 		return false
 	}
 	s.ending = &end
-	if final {
+	mayYetChange := s.tracked && lateEffectsCount(end) // at the last look
+	if final && !mayYetChange {
 		s.rec.Write(storage.Change{Ending: &end})
 	}
 	if s.timeout != nil {
@@ -217,7 +219,7 @@ func (s *Session) write(change storage.Change) {
 			s.rewarded = append(s.rewarded, trace.Receipt{Rewards: receipt.Rewards})
 		}
 	}
-	if len(change.Nodes)+len(change.ToolCalls)+len(change.ModelCalls)+len(change.Receipts)+len(change.Metrics) > 0 {
+	if len(change.Nodes)+len(change.ToolCalls)+len(change.ModelCalls)+len(change.Receipts)+len(change.Metrics)+len(change.Files) > 0 {
 		s.rec.Write(change)
 	}
 }

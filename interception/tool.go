@@ -60,6 +60,7 @@ func (d *dialogue) toolCall(req toolhook.Request) *conversation.Call {
 	call = d.conv.AddCall(trace.ToolCall{ID: req.ToolCallID, Name: req.Name, Arguments: string(req.Arguments)})
 	call.Hooked, call.Parent = true, parent
 	call.Release()
+	d.files.released(call)
 	return call
 }
 
@@ -102,7 +103,7 @@ func (d *dialogue) inherit(call *conversation.Call) *ending.Report {
 // after judges the result of a call. The text that it was told and the text that it
 // returns both count as judged when a request brings them.
 func (d *dialogue) after(call *conversation.Call, content trace.Content, isError bool) (toolhook.Reply, *ending.Report) {
-	end := d.report(call, false)
+	end := cmp.Or(d.report(call, false), d.files.atResult(call))
 	if end != nil {
 		return toolhook.Reply{}, end
 	}

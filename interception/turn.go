@@ -49,6 +49,7 @@ func (s *Session) turn(req request) (out outcome) {
 	defer func() { out = attempt.finish(out) }()
 
 	// 2. Judge what is new: first the results, and then the prompt.
+	s.endOn(d.files.atRequest(placed))
 	s.endOn(d.judgeResults(placed, req.sender))
 	if !s.hasEnded() {
 		recorded, given, end := d.fromRecord(placed)

@@ -212,7 +212,7 @@ func (p *player) told() harnesses.Rollout {
 	told := harnesses.Rollout{
 		URL: inside.URL + p.session.Path(), Key: p.session.Key(), Model: p.model,
 		Workspace: inside.Dir, Home: inside.Home, Self: inside.Program,
-		Hooks: p.cfg.Server.Intercepts(), System: p.task.System, History: p.task.History, Turns: p.task.Turns,
+		Hooks: p.cfg.Server.Intercepts() || p.tracked, System: p.task.System, History: p.task.History, Turns: p.task.Turns,
 	}
 	if p.trial == nil {
 		return told

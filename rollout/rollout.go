@@ -21,6 +21,7 @@ const sealRetryDelay = time.Second
 func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 	harness := r.harness(job)
 	site := &site{Runner: r, id: uuid.NewString(), task: job.Task.spec, hidden: job.Hidden, toKeep: r.cfg.Keep != ""}
+	site.tracked = r.tracks(job)
 	defer site.clear()
 
 	// The set-up comes before the session, so that it uses none of the agent's
@@ -30,7 +31,7 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 		unready = site.prepare(ctx, harness)
 	}
 	record := context.WithoutCancel(ctx)
-	session, err := r.cfg.Server.Open(record, site.options(job.Options, harness.Info()))
+	session, err := r.cfg.Server.Open(site.withTracker(record, unready == nil), site.options(job.Options, harness.Info()))
 	if err != nil {
 		return trace.Summary{}, err
 	}

@@ -183,6 +183,9 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if cfg.Server != nil && cfg.Server.TracksFiles() && !boxes.HasLimits() {
+		return nil, errors.Join(errNoTracker, boxes.Fallback)
+	}
 	switch {
 	case boxes.Fallback != nil && boxes.IsRemote():
 		cfg.Logger.Warn().Msgf("commands run unconfined on the other machine, with all of that account's rights, because there %v", boxes.Fallback)

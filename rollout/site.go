@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/interpose/interpose/harnesses"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/harbor"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/standin"
@@ -38,6 +39,9 @@ type site struct {
 	// trial is set for a Harbor task, and then owns box.
 	trial  *harbor.Trial
 	toKeep bool
+	// tracker is set once the box follows its files, which it does if the site is tracked.
+	tracked bool
+	tracker files.Tracker
 	// harm is what befell the agent's sandbox through no doing of the policy's, or nil.
 	harm error
 	// printed is what the task's solution printed, if that took the agent's place.
@@ -82,6 +86,9 @@ func (s *site) prepare(ctx context.Context, harness harnesses.Harness) error {
 		if err := s.fillOver(ctx, spec.Hidden); err != nil {
 			return err
 		}
+	}
+	if err := s.startTracker(ctx); err != nil {
+		return err
 	}
 	if err := s.setUp(ctx); err != nil {
 		return s.hint(fmt.Errorf("setup: %w", err))

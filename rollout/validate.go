@@ -66,7 +66,7 @@ func (r *Runner) fitsHarbor(task *tasks.Task, harness harnesses.Harness) error {
 	if err != nil {
 		return err
 	}
-	if err := harbor.Refusal(plan, r.boxes); err != nil {
+	if err := cmp.Or(harbor.Refusal(plan, r.boxes), r.fitsTracking(plan)); err != nil {
 		return err
 	}
 	if _, isStandIn := harness.(standin.StandIn); !isStandIn {

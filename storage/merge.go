@@ -50,7 +50,7 @@ func (s *Store) Merge(ctx context.Context, from *Store) (Merged, error) {
 		if err != nil {
 			return total, err
 		}
-		batch, size = append(batch, r), size+1+len(r.records)
+		batch, size = append(batch, r), size+1+len(r.records)+r.contentBytes/contentsPerRecord
 		if size < mergeBatch && i < len(rows)-1 {
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -62,6 +63,7 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 	counted, nodes, err := replay(blobs, stored, func(r *record) {
 		t.ModelCalls = append(t.ModelCalls, r.ModelCalls...)
 		t.Receipts = append(t.Receipts, r.Receipts...)
+		t.Files = append(t.Files, r.Files...)
 		entries = append(entries, r.ToolCalls...)
 	})
 	if err != nil {
@@ -72,6 +74,7 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 	for _, entry := range entries {
 		t.ToolCalls[counted.calls[entry.ID]] = entry
 	}
+	files.Annotate(t)
 	return t, nil
 }
 

@@ -26,6 +26,7 @@ type record struct {
 	ToolCalls  []trace.LedgerEntry `json:"tool_calls,omitempty"`
 	ModelCalls []trace.ModelCall   `json:"model_calls,omitempty"`
 	Receipts   []trace.Receipt     `json:"receipts,omitempty"`
+	Files      []trace.FileStep    `json:"files,omitempty"`
 }
 
 // outline is a record without its bulky fields, and without what it repeats of earlier ones.
@@ -37,7 +38,7 @@ type outline struct {
 }
 
 func (r *record) empty() bool {
-	return len(r.Nodes)+len(r.ToolCalls)+len(r.ModelCalls)+len(r.Receipts) == 0
+	return len(r.Nodes)+len(r.ToolCalls)+len(r.ModelCalls)+len(r.Receipts)+len(r.Files) == 0
 }
 
 // The sizes from which a value becomes a blob. Prompts, tasks and tools usually

@@ -28,6 +28,10 @@ type Change struct {
 	ToolCalls  []trace.LedgerEntry
 	ModelCalls []trace.ModelCall
 	Receipts   []trace.Receipt
+	// Files continues the steps of a tracked rollout. Contents holds what those list as theirs,
+	// but for what the store has already. It may come in an earlier Change.
+	Files    []trace.FileStep
+	Contents [][]byte
 	// Metrics, if not nil, replaces all of the rollout's metrics.
 	Metrics map[string]float64
 	// Ending records how the rollout ended, ahead of the seal. The first one
@@ -247,6 +251,7 @@ type update struct {
 	row           int64
 	data          []byte
 	blobs         []blob
+	files         []trace.FileStep
 	totals        *tally // nil if they stay as they are
 	interventions []byte
 	metrics       []byte
@@ -260,13 +265,17 @@ func newUpdate(row int64, t *tally, enc *encoder, changes ...Change) (u *update,
 	var metrics map[string]float64
 	turns := t.turns
 	for _, c := range changes {
-		if err := t.add(&record{c.Nodes, c.ToolCalls, c.ModelCalls, c.Receipts}); err != nil {
+		if err := t.add(&record{c.Nodes, c.ToolCalls, c.ModelCalls, c.Receipts, c.Files}); err != nil {
 			return nil, err
 		}
 		all.Nodes = append(all.Nodes, c.Nodes...)
 		all.ToolCalls = append(all.ToolCalls, c.ToolCalls...)
 		all.ModelCalls = append(all.ModelCalls, c.ModelCalls...)
 		all.Receipts = append(all.Receipts, c.Receipts...)
+		all.Files = append(all.Files, c.Files...)
+		for _, data := range c.Contents {
+			u.blobs = append(u.blobs, newBlob(data))
+		}
 		if c.Metrics != nil {
 			metrics = c.Metrics
 		}
@@ -293,9 +302,11 @@ func newUpdate(row int64, t *tally, enc *encoder, changes ...Change) (u *update,
 		}
 	}
 	if !all.empty() {
-		if u.data, u.blobs, err = enc.encode(&all); err != nil {
+		var shared []blob
+		if u.data, shared, err = enc.encode(&all); err != nil {
 			return nil, err
 		}
+		u.blobs, u.files = append(u.blobs, shared...), all.Files
 		t.log.Write(u.data)
 	}
 	return u, nil
@@ -303,6 +314,9 @@ func newUpdate(row int64, t *tally, enc *encoder, changes ...Change) (u *update,
 
 func (u *update) apply(tx *writeTx) error {
 	err := putBlobs(tx, u.row, u.blobs)
+	if err == nil {
+		err = useContents(tx, u.row, u.files)
+	}
 	if err == nil && u.data != nil {
 		err = putRecord(tx, u.row, u.data)
 	}

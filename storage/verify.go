@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+
+	"github.com/interpose/interpose/internal/files"
+	"github.com/interpose/interpose/trace"
 )
 
 // Verdict is what [Store.Verify] found of one rollout.
@@ -61,6 +64,8 @@ type storedRollout struct {
 	records [][]byte
 	blobs   map[blobHash][]byte
 	scores  scoreLog
+	// contentBytes is how much of blobs is the contents of files.
+	contentBytes int
 }
 
 // readStored reads a rollout and checks it. If there is a Problem, the rest is incomplete.
@@ -98,9 +103,17 @@ func (r *storedRollout) read(q querier, row int64) error {
 	}
 	blobs := newBlobReader(q)
 	r.blobs = blobs.seen
-	t, _, err := replay(blobs, r.records, nil)
+	var steps []trace.FileStep
+	t, _, err := replay(blobs, r.records, func(r *record) { steps = append(steps, r.Files...) })
 	if err != nil {
 		return err
+	}
+	for hash := range files.Stored(steps) {
+		data, err := blobs.contents(hash)
+		if err != nil {
+			return err
+		}
+		r.contentBytes += len(data)
 	}
 	if r.values, err = sealedValues(q, row); err != nil {
 		return err

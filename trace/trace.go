@@ -28,6 +28,9 @@ type Trace struct {
 	ToolCalls  []LedgerEntry `json:"tool_calls"`
 	ModelCalls []ModelCall   `json:"model_calls"`
 	Receipts   []Receipt     `json:"receipts"`
+	// Files is empty unless the rollout's files were tracked. It is stored and sealed,
+	// and is no part of the JSON form, where the ledger tells what each call did.
+	Files []FileStep `json:"-"`
 }
 
 // Path returns the nodes from a root down to the node with this ID.
@@ -128,6 +131,10 @@ type LedgerEntry struct {
 	// Origin and Original are set. The seal turns it into a node, unless the
 	// call is nested.
 	Result *Result `json:"result,omitempty"`
+	// Changes is nil unless files were tracked, and Touched unless some were watched.
+	// A store derives both from [Trace.Files].
+	Changes []Change `json:"changes,omitzero"`
+	Touched []string `json:"touched,omitzero"`
 	// Started is when the call was released, and Ended when its result came.
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
@@ -215,7 +222,7 @@ type Receipt struct {
 	ToolCallID string `json:"tool_call_id,omitempty"`
 	// Decision is "allow" if the interceptor did nothing and "error" if it
 	// failed. Otherwise it is the weightiest thing that it did: terminate,
-	// answer, ask, replace, drop, rewrite, continue, note, sampling, mask or reward.
+	// undo, answer, ask, replace, drop, rewrite, continue, note, sampling, mask or reward.
 	Decision string `json:"decision"`
 	// Reason is the reason given with a terminate, a drop or a person's answer, or
 	// says that a Continue was past the limit.

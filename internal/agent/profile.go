@@ -45,6 +45,8 @@ type Profile struct {
 	allTools *Tools
 	// Calls is set if it reads calls out of a reply's text.
 	Calls *TextCalls
+	// OwnFiles holds globs of what it writes for itself outside the workspace, after its first request.
+	OwnFiles []string
 	// Workdir is where it works, if a trainer starts it.
 	Workdir string
 

@@ -245,6 +245,8 @@ func effects(f interception.Finding) []effect {
 			e.Would, e.After, e.Reward = "credit", a.Name, &a.Value
 		case interception.Mask:
 			e.Would, e.After = "mask", a.Reason
+		case interception.Undo:
+			e.Would = "undo"
 		case interception.Ask:
 			e.Would, e.After = "ask about", a.Question
 		case interception.Arguments:
@@ -281,6 +283,9 @@ func subjectOf(event any, action interception.Action) string {
 	case *interception.Call:
 		return cmp.Or(e.Command(), e.Name+" "+e.RawArguments)
 	case *interception.Result:
+		if _, undoes := action.(interception.Undo); undoes || e.Text() == "" {
+			return subjectOf(e.Call, nil)
+		}
 		return e.Text()
 	case *interception.Request:
 		switch a := action.(type) {

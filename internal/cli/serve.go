@@ -121,6 +121,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, proxy.close()) }()
+	if proxy.server.TracksFiles() && !f.allowRuns {
+		return usagef("files can be tracked (--track-files, --watch, or a rule with changed, touched or undo) only for agents that interpose runs: add --allow-runs")
+	}
 	proxy.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	cfg := control.Config{
 		Store: proxy.store, Server: proxy.server, Defaults: proxy.defaults, Metrics: proxy.metrics, Logger: logs,

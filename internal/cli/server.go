@@ -17,6 +17,7 @@ import (
 	"github.com/interpose/interpose/internal/approval"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/storage"
@@ -44,6 +45,8 @@ func (f *serverFlags) register(flags *pflag.FlagSet) {
 	f.interceptors.register(flags)
 	flags.StringVar(&f.interceptors.environment, "environment", "", "a .py `FILE` with tools, a user, interceptors and rewards, which share each rollout's state; or process:CMD")
 	f.approvals.register(flags)
+	flags.BoolVar(&f.config.TrackFiles, "track-files", false, "record what each call does to files, for guards on effects, diff, exact forks and --resume")
+	flags.StringArrayVar(&f.config.Watch, "watch", nil, "tell guards of each use of the files that this `GLOB` matches; implies --track-files; may be repeated")
 	flags.StringVar((*string)(&f.enforce), "enforce", "", "`MODE` of keeping a blocked call from running: hook or withhold (default: hook if the harness has one)")
 	flags.IntVar(&f.maxTurns, "max-turns", 0, "end a rollout as truncated after `N` model replies (default no limit)")
 	flags.IntVar(&f.maxTokensTotal, "max-tokens-total", 0, "end a rollout as truncated after `N` prompt and completion tokens (default no limit)")
@@ -149,6 +152,11 @@ func (f *serverFlags) check(cmd *cobra.Command) error {
 	}
 	if err := dialect.CheckSampling(f.sampling); err != nil {
 		return usagef("--sampling %s", strings.TrimPrefix(err.Error(), "sampling."))
+	}
+	for _, glob := range f.config.Watch {
+		if _, err := files.CleanGlob(glob); err != nil {
+			return usagef("--watch: %w", err)
+		}
 	}
 	f.config.FailureRewards = map[trace.Cause]float64{}
 	for _, cause := range slices.Sorted(maps.Keys(f.rewards)) {

@@ -16,7 +16,7 @@ import (
 )
 
 func storeCommands() []*cobra.Command {
-	return []*cobra.Command{lsCommand(), showCommand(), verifyCommand(), mergeCommand(), pruneCommand()}
+	return []*cobra.Command{lsCommand(), showCommand(), diffCommand(), verifyCommand(), mergeCommand(), pruneCommand()}
 }
 
 // readStore opens the store of --db for reading.

@@ -34,6 +34,8 @@ type Conversation struct {
 
 	origin Node
 	nodes  int
+	// replies counts those that the harness has been given.
+	replies int
 
 	// calls is the ledger. foreign holds the calls in assistant messages that the
 	// harness wrote itself: they are not recorded, but their results are judged.

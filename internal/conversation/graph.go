@@ -36,6 +36,8 @@ func (c *Conversation) Add(parent *Node, e *Entry, record trace.Node) *Node {
 	record.Hidden = record.Hidden || e.hidden
 	c.changes.Nodes = append(c.changes.Nodes, record)
 
+	alone := trace.Trace{Nodes: []trace.Node{record}}
+	c.replies += len(alone.Replies())
 	if e.first == nil {
 		e.first = n
 	}
@@ -47,6 +49,9 @@ func (c *Conversation) Add(parent *Node, e *Entry, record trace.Node) *Node {
 	}
 	return n
 }
+
+// Replies returns the number of [trace.Trace.Replies] so far.
+func (c *Conversation) Replies() int { return c.replies }
 
 // Ref returns the node's ID as the trace refers to it. It is nil for the origin.
 func (n *Node) Ref() *int {

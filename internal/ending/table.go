@@ -123,7 +123,7 @@ var Table = [...]Row{
 		givesWayTo: []Kind{LimitReached, Unparsable, ModelFailed, ModelStalled, InterceptorBystander},
 	},
 	Breach: {
-		What: "A call may have run without its hook", Whose: "unknown",
+		What: "A call may have run without its hook, or out of sight of the file tracker", Whose: "unknown",
 		Status: trace.Failed, Cause: trace.CauseBreach, Reward: Priceable,
 	},
 	Stopped: {

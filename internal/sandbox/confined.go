@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/proc"
 )
 
@@ -251,6 +252,18 @@ func (b *confined) Get(ctx context.Context, from Place, archive io.Writer) error
 func (b *confined) Await(ctx context.Context, address string) error {
 	_, err := b.ask(ctx, order{Await: address}, nil)
 	return err
+}
+
+// TrackerOf returns the tracker in a box's init, or nil if the box has none.
+func TrackerOf(box Box) files.Tracker {
+	b, ok := box.(*confined)
+	if !ok {
+		return nil
+	}
+	return func(ctx context.Context, o files.Order) (files.Report, error) {
+		a, err := b.ask(ctx, order{Track: &o}, nil)
+		return a.Files, err
+	}
 }
 
 func (b *confined) Close() {

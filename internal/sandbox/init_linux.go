@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
+	"github.com/interpose/interpose/internal/tracker"
 	"github.com/interpose/interpose/internal/workspace"
 )
 
@@ -78,6 +79,7 @@ type boxInit struct {
 	owner    workspace.Owner
 	children *children
 	watch    *watch
+	tracker  *tracker.Tracker
 	host     *yamux.Session
 }
 
@@ -147,6 +149,8 @@ func (b *boxInit) serve(s stream) {
 		}
 	case o.Await != "":
 		err = await(untilTakenBack(s), o.Await)
+	case o.Track != nil:
+		a.Files, err = b.tracker.Do(*o.Track)
 	case o.Join.IsValid():
 		err = join(s, o.Join)
 	}
@@ -175,6 +179,7 @@ func (b *boxInit) setUp(s setup) (string, error) {
 			return "", err
 		}
 	}
+	b.tracker = b.newTracker()
 	if s.InCgroup {
 		reserveThreads()
 	}

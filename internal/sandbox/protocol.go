@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/workspace"
 )
 
@@ -32,12 +33,13 @@ const (
 // order has one field set.
 type order struct {
 	// Setup comes first, and only once.
-	Setup *setup   `json:",omitempty"`
-	Run   *Command `json:",omitempty"`
-	Kill  bool     `json:",omitempty"`
-	Put   *Upload  `json:",omitempty"`
-	Get   *Place   `json:",omitempty"`
-	Await string   `json:",omitempty"`
+	Setup *setup       `json:",omitempty"`
+	Run   *Command     `json:",omitempty"`
+	Kill  bool         `json:",omitempty"`
+	Put   *Upload      `json:",omitempty"`
+	Get   *Place       `json:",omitempty"`
+	Await string       `json:",omitempty"`
+	Track *files.Order `json:",omitempty"`
 	// Join is the box's address in a [Network]. After the answer, the stream carries its packets.
 	Join netip.Prefix `json:",omitzero"`
 }
@@ -70,7 +72,8 @@ type setup struct {
 
 type answer struct {
 	Result
-	Strain strain `json:",omitzero"`
+	Strain strain       `json:",omitzero"`
+	Files  files.Report `json:",omitzero"`
 	// Server answers a setup: it is the URL of the rollout's server.
 	Server string `json:",omitempty"`
 	// Error says why the order was not carried out.

@@ -405,6 +405,14 @@ func (p *printer) call(call trace.ToolCall, node int) {
 		p.text("      ", plain, arguments(call.Name, entry.ExecutedArguments))
 	}
 	p.interventions("    ", place{-1, call.ID, false})
+	var effects []string
+	for _, path := range entry.Touched {
+		effects = append(effects, fmt.Sprintf("touched %q", path))
+	}
+	for _, change := range entry.Changes {
+		effects = append(effects, fmt.Sprintf("%s %q", change.Kind, change.Path))
+	}
+	p.text("    ", dim, strings.Join(effects, "\n"))
 	if result := entry.Result; result != nil {
 		p.line(p.say(cyan, "    result"))
 		p.content("      ", plain, result.Message.Content)

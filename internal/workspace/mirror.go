@@ -35,8 +35,19 @@ type piece struct {
 	Data   []byte
 }
 
-// settled is how old a change must be for the next one to be sure of a later time.
-const settled = 2 * time.Second
+// settle reports whether a file's next change is sure of a later time than its last, and waits for that if the
+// change was before began. A file that is read too early has to be read again, which a watch on it would notice.
+func settle(s *status, began time.Time) bool {
+	tick := 12 * time.Millisecond // a little over the kernel's longest
+	if s.Ctim.Nsec == 0 {
+		tick += time.Second
+	}
+	changed := time.Unix(s.Ctim.Unix())
+	if changed.Before(began) {
+		time.Sleep(tick - time.Since(changed))
+	}
+	return time.Since(changed) >= tick
+}
 
 // Send writes what is at path for [Receive]. It follows path if that is a link, and no link
 // below it. What is unreadable or special is left out.
@@ -55,6 +66,7 @@ func (m *Mirror) Send(w io.Writer, path string) error {
 	// Both lead from the top to the current folder. In before, one that is new is nil.
 	before, now := []*stamp{m.sent}, []*stamp{{entries: map[string]*stamp{}}}
 	m.sent = nil
+	began := time.Now()
 	err = source.walkEntries([]string{filepath.Base(path)}, visitor{
 		lenient: true,
 		visit: func(name string, s *status) (bool, error) {
@@ -74,7 +86,7 @@ func (m *Mirror) Send(w io.Writer, path string) error {
 			if s.isDir() {
 				folder.entries[name] = &stamp{entries: map[string]*stamp{}}
 				before, now = append(before, old), append(now, folder.entries[name])
-			} else if time.Since(time.Unix(s.Ctim.Unix())) > settled {
+			} else if settle(s, began) {
 				folder.entries[name] = &stamp{id: s.id(), ctime: s.Ctim.Nano(), size: s.Size}
 			}
 			if err := out.Encode(e); err != nil || content == nil {

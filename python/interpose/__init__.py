@@ -15,9 +15,10 @@ from ._actions import (
     Sampling,
     Terminate,
     ToolMessage,
+    Undo,
 )
 from ._environment import ToolError, tool, user
-from ._events import Call, End, Failure, Message, Request, Response, Result, Rollout, Write
+from ._events import Call, Change, End, Failure, Message, Request, Response, Result, Rollout, Write
 from ._handlers import on_end, on_error, on_request, on_response, on_start, on_tool_call, on_tool_result, reward
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ __all__ = [
     "AsyncServer",
     "AsyncSession",
     "Call",
+    "Change",
     "Continue",
     "End",
     "Episode",
@@ -67,6 +69,7 @@ __all__ = [
     "ToolError",
     "ToolMessage",
     "Trace",
+    "Undo",
     "Write",
     "on_end",
     "on_error",

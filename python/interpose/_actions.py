@@ -72,6 +72,11 @@ class Ask(Action):
 
 
 @dataclass(frozen=True)
+class Undo(Action):
+    """Put back the files in `result.changes` before anything else runs. The model is not told."""
+
+
+@dataclass(frozen=True)
 class AssistantMessage(Action):
     """Replace the reply, calls and all, with this text."""
 

@@ -155,10 +155,22 @@ def response(
 
 
 def result(
-    content: Content, *, call: Call | None = None, is_error: bool = False, rollout: Rollout | None = None
+    content: Content,
+    *,
+    call: Call | None = None,
+    is_error: bool = False,
+    changes: Mapping[str, str] | None = None,
+    touched: Iterable[str] | None = None,
+    rollout: Rollout | None = None,
 ) -> Result:
+    """`changes` has the kind of each change by its path. Reading it, or `touched`, raises if it is not given."""
     call = call or _new_call("true")
-    return Result({"call": call._data, **_content(content), "is_error": is_error}, rollout or call.rollout)
+    data = {"call": call._data, **_content(content), "is_error": is_error}
+    if changes is not None or touched is not None:
+        data["changes"] = [{"path": path, "kind": kind} for path, kind in sorted((changes or {}).items())]
+    if touched is not None:
+        data["touched"] = sorted(touched)
+    return Result(data, rollout or call.rollout)
 
 
 def failure(message: str, *, cause: str = "model", rollout: Rollout | None = None) -> Failure:

@@ -321,6 +321,23 @@ class Response(_HasReply, _OnBranch):
         return dict(self._data["usage"])
 
 
+class Change(_View):
+    """One file that a call added, modified or deleted."""
+
+    __slots__ = ()
+    _shown = ("path", "kind")
+
+    @property
+    def path(self) -> str:
+        """Relative if the file is in the workspace, and otherwise absolute."""
+        return self._text("path")
+
+    @property
+    def kind(self) -> str:
+        """`added`, `modified` or `deleted`."""
+        return self._text("kind")
+
+
 class Result(_HasContent):
     """What a tool that really ran gave back, as the model would see it."""
 
@@ -330,6 +347,25 @@ class Result(_HasContent):
     @property
     def call(self) -> Call:
         return Call(self._data["call"], self._rollout)
+
+    @property
+    def changes(self) -> list[Change]:
+        """What the call did to files, and what a background process has done since the last result."""
+        if "changes" not in self._data:
+            raise RuntimeError("the rollout's files are not tracked; run it with --track-files")
+        return [Change(data, self._rollout) for data in self._data["changes"]]
+
+    @property
+    def touched(self) -> list[str]:
+        """The watched files that the call opened, linked, moved or changed, under whatever name."""
+        if "touched" not in self._data:
+            raise RuntimeError("no file of the rollout is watched; run it with --watch GLOB")
+        return list(self._data["touched"])
+
+    @property
+    def late(self) -> bool:
+        """This is one more event after the agent has gone, with no text, for effects that no result has had."""
+        return bool(self._data.get("late"))
 
     def replace(self, content: Content | None = None, *, is_error: bool | None = None) -> Replace:
         """Show the model this in place of the result. What is not given stays."""

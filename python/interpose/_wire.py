@@ -16,7 +16,7 @@ ALLOWED: dict[str, tuple[type[a.Action], ...]] = {
     "on_request": (a.Replace, a.Drop, a.Note, a.Sampling, *_ALWAYS),
     "on_response": (a.ToolMessage, a.AssistantMessage, a.Continue, *_ALWAYS),
     "on_tool_call": (a.ToolMessage, a.Arguments, a.Ask, *_ALWAYS),
-    "on_tool_result": (a.Replace, a.Note, *_ALWAYS),
+    "on_tool_result": (a.Replace, a.Note, a.Undo, *_ALWAYS),
 }
 _SPELLED = {a.Replace: ".replace(...)", a.Drop: "message.drop(...)", a.Arguments: "call.replace(...)"}
 
@@ -132,6 +132,8 @@ def encode(action: a.Action, event: object) -> JSON:
         if not isinstance(action.question, str) or not action.question.strip():
             raise TypeError(f"Ask takes the text of a question, not {reprlib.repr(action.question)}")
         return {"type": "ask", "question": action.question}
+    if isinstance(action, a.Undo):
+        return {"type": "undo"}
     if isinstance(action, a.Sampling):
         return {"type": "sampling", "settings": dict(action.settings)}
     for kind, name in ((a.AssistantMessage, "assistant_message"), (a.Continue, "continue"), (a.Note, "note")):

@@ -111,6 +111,9 @@ class ToolCall(_Record):
     started: str = ""
     ended: str = ""
     served: bool = False
+    # None unless files were tracked, or watched. Each change has a path and a kind.
+    changes: list[dict[str, str]] | None = None
+    touched: list[str] | None = None
 
 
 @dataclass(frozen=True)

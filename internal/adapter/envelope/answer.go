@@ -88,6 +88,7 @@ var shapes = map[string]struct{ events, required, optional []string }{
 	"tool_message":      {[]string{OnResponse, OnToolCall, OnTool}, []string{"content"}, []string{"id", "is_error"}},
 	"arguments":         {[]string{OnToolCall}, nil, []string{"arguments", "command"}},
 	"ask":               {[]string{OnToolCall}, []string{"question"}, nil},
+	"undo":              {[]string{OnToolResult}, nil, nil},
 	"assistant_message": {[]string{OnResponse}, []string{"text"}, nil},
 	"continue":          {[]string{OnResponse, OnUser}, []string{"text"}, nil},
 	"replace":           {[]string{OnRequest, OnToolResult}, []string{"content"}, []string{"index", "is_error"}},
@@ -151,6 +152,8 @@ func (e *Event) action(raw json.RawMessage) (interception.Action, error) {
 		return interception.Reward{Value: a.Value, Name: a.Name}, nil
 	case "mask":
 		return interception.Mask{Reason: a.Reason}, nil
+	case "undo":
+		return interception.Undo{}, nil
 	case "ask":
 		return interception.Ask{Question: a.Question}, nil
 	case "assistant_message":

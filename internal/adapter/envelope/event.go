@@ -130,6 +130,10 @@ type Result struct {
 	Call Call `json:"call"`
 	Content
 	IsError bool `json:"is_error"`
+	// Changes is left out unless files are tracked, and Touched unless some are watched.
+	Changes []trace.Change `json:"changes,omitzero"`
+	Touched []string       `json:"touched,omitzero"`
+	Late    bool           `json:"late,omitempty"`
 }
 
 // Failure is the wire form of [interception.Failure].
@@ -225,6 +229,12 @@ func content(c trace.Content) Content {
 
 func call(c *interception.Call) Call {
 	return Call{ID: c.ID, Name: c.Name, RawArguments: c.RawArguments, Command: c.Command(), Writes: c.Writes()}
+}
+
+func result(r *interception.Result) *Result {
+	changes, _ := r.Changes() // the peer finds the field missing
+	touched, _ := r.Touched()
+	return &Result{call(r.Call), content(r.Content), r.IsError, changes, touched, r.Late}
 }
 
 func message(m *trace.Message, rollout *interception.Rollout) Message {

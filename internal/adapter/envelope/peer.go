@@ -58,7 +58,7 @@ func (p *Peer) Interceptor(handler string, events []string) interception.Interce
 			return ask(ctx, &Event{Event: OnToolCall, Source: c.Rollout, Call: new(call(c)), call: c})
 		},
 		OnToolResult: func(ctx context.Context, r *interception.Result) ([]interception.Action, error) {
-			return ask(ctx, &Event{Event: OnToolResult, Source: r.Rollout, Result: &Result{call(r.Call), content(r.Content), r.IsError}})
+			return ask(ctx, &Event{Event: OnToolResult, Source: r.Rollout, Result: result(r)})
 		},
 		OnError: func(ctx context.Context, f *interception.Failure) error {
 			return tell(ctx, &Event{Event: OnError, Source: f.Rollout, Error: &Failure{f.Cause, f.Interceptor, f.Event, f.Message}})

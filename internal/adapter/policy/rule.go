@@ -23,6 +23,9 @@ type rule struct {
 	// text is for the result or the prompt, whichever the rule is about.
 	text *regexp.Regexp
 	when *condition
+	// changed and touched hold globs.
+	changed, touched []string
+	undo             bool
 
 	// action is the key "answer", "ask", "redact" or "terminate", and value its text.
 	// It is empty if the rule only gives credit.
@@ -43,12 +46,13 @@ type subject struct {
 
 func readRule(t table) interception.Interceptor {
 	callKeys, actionKeys := []string{"tool", "command", "writes", "argument", "arguments"}, []string{"answer", "ask", "redact", "terminate"}
-	conditionKeys := slices.Concat(callKeys, []string{"result", "prompt", "when"})
-	t.allow(slices.Concat([]string{"name", "priority"}, conditionKeys, actionKeys, []string{"is_error", "reward", "mask"})...)
+	conditionKeys := slices.Concat(callKeys, []string{"result", "changed", "touched", "prompt", "when"})
+	t.allow(slices.Concat([]string{"name", "priority"}, conditionKeys, actionKeys, []string{"is_error", "reward", "mask", "undo"})...)
 	r := &rule{
 		tool: t.tool("tool", t.text("tool")), command: t.regexp("command"), writes: t.regexp("writes"), argument: t.regexp("argument"),
 		arguments: map[string]*regexp.Regexp{}, text: cmp.Or(t.regexp("result"), t.regexp("prompt")),
 		when: readCondition(t), reward: t.number("reward"),
+		changed: t.globs("changed"), touched: t.globs("touched"), undo: get[bool](t, "undo", "true or false"),
 	}
 	named := t.table("arguments")
 	for _, name := range named.keys() {
@@ -72,9 +76,11 @@ func readRule(t table) interception.Interceptor {
 	}
 
 	onResult, onPrompt := t.has("result") || r.when.uses("result", "is_error"), t.has("prompt") || r.when.uses("prompt")
+	tracks := r.undo || t.has("changed") || t.has("touched")
+	onResult = onResult || tracks
 	switch {
-	case r.action == "" && r.credit == nil:
-		t.fail("", "the rule does nothing; give it answer, ask, redact, terminate, reward or mask")
+	case r.action == "" && r.credit == nil && !r.undo:
+		t.fail("", "the rule does nothing; give it answer, ask, redact, terminate, undo, reward or mask")
 	case !slices.ContainsFunc(conditionKeys, t.has):
 		t.fail("", `the rule has no condition; to match every call, write tool = "*"`)
 	case onPrompt && (onResult || slices.ContainsFunc(callKeys, t.has) || r.when.uses("tool", "command", "writes", "arguments")):
@@ -95,6 +101,7 @@ func readRule(t table) interception.Interceptor {
 		Name:     cmp.Or(t.text("name"), fmt.Sprintf("%s:%d", filepath.Base(t.file), t.line(""))),
 		Priority: int(get[int64](t, "priority", "a whole number")),
 	}
+	in.TrackFiles, in.Watch = tracks, r.touched
 	switch {
 	case onPrompt:
 		in.OnRequest = r.onRequest
@@ -112,6 +119,9 @@ func (r *rule) onCall(ctx context.Context, c *interception.Call) ([]interception
 }
 
 func (r *rule) onResult(ctx context.Context, e *interception.Result) ([]interception.Action, error) {
+	if matches, err := r.matchesEffects(e); !matches {
+		return nil, err
+	}
 	answer := interception.Replace{Content: trace.Text(r.value), IsError: r.isError}
 	return r.judge(ctx, subject{e.Rollout, e.Call, e.Content, e.IsError}, 0, answer)
 }
@@ -140,6 +150,9 @@ func (r *rule) judge(ctx context.Context, s subject, index int, answer intercept
 		return nil, err
 	}
 	actions := slices.Clone(r.credit)
+	if r.undo {
+		actions = append(actions, interception.Undo{})
+	}
 	switch r.action {
 	case "terminate":
 		actions = append(actions, interception.Terminate{Reason: r.value, Reward: r.reward})

@@ -47,6 +47,7 @@ export function findInterventions(rollout) {
       ...new Set(own.filter((receipt) => receipt.decision === "ask").map((receipt) => approvals[receipt.approval.answer])),
       entry.executed_arguments && "arguments changed",
       result?.original && "result rewritten",
+      own.some((receipt) => receipt.decision === "undo") && "undone",
       own.some((receipt) => receipt.decision === "terminate") && "terminated",
       own.some((receipt) => receipt.decision === "error") && "interceptor failed",
     ].filter(Boolean);
