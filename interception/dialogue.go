@@ -7,6 +7,7 @@ import (
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/replay"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
@@ -43,11 +44,13 @@ type dialogue struct {
 	modelCalls modelCalls
 }
 
-func newDialogue(s *Session, rollout *Rollout) *dialogue {
+func newDialogue(s *Session, rollout *Rollout, tracker files.Tracker) *dialogue {
 	server := s.server
 	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, profile: s.profile, conv: conversation.New(), attempts: attempts{}, last: &s.last}
 	d.conv.KeepDecoded = server.chain.handles(onRequest)
 	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, env: server.env, person: &server.person, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
+
+	d.files = newTracking(d, tracker, s.rec)
 
 	r := s.opts.Replay
 	if r == nil {
@@ -60,6 +63,10 @@ func newDialogue(s *Session, rollout *Rollout) *dialogue {
 			receipt.Started = time.Now()
 			d.judge.receipts = append(d.judge.receipts, receipt)
 		},
+	}
+	cfg.Files, cfg.Profile = server.planFiles(r, tracker != nil), s.profile
+	if cfg.Files != nil {
+		d.files.plan = cfg.Files
 	}
 	if r.Live && server.cfg.Model.Splice {
 		cfg.Splicer = server.upstream
@@ -89,7 +96,7 @@ func (d *dialogue) takeChange() storage.Change {
 	said := d.conv.TakeChanges()
 	change := storage.Change{Nodes: said.Nodes, ToolCalls: said.ToolCalls, ModelCalls: d.modelCalls.take(), Receipts: d.judge.receipts}
 	d.judge.receipts, change.Files = nil, d.files.take()
-	if len(change.Receipts) > 0 || d.discarded > 0 {
+	if len(change.Receipts) > 0 || len(change.Files) > 0 || d.discarded > 0 {
 		change.Metrics = d.judge.rollout.Metrics()
 	}
 	return change

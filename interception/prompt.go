@@ -66,7 +66,9 @@ func (d *dialogue) judgeResults(placed *conversation.Placement, sender *agent.Pr
 // judgeResult puts a new result to the interceptors, and keeps it in the ledger
 // until it is a node.
 func (d *dialogue) judgeResult(sender *agent.Profile, call *conversation.Call, mp *conversation.Mapping) (end *ending.Report) {
-	if !d.adoptResult(sender, call, mp) {
+	if d.adoptResult(sender, call, mp) {
+		end = d.files.adopted(call)
+	} else {
 		end = d.judge.result(d.ctx, call, mp)
 	}
 	d.conv.HoldResult(call, mp.Entry)

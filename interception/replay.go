@@ -11,7 +11,8 @@ import (
 // Replay starts a rollout from a recorded one. The harness is given the recorded
 // replies and really runs their tools, but for those that did not run then. The
 // model view of those turns is the record's, whatever the tools return now, and
-// is not put to the interceptors again.
+// is not put to the interceptors again. A fork of a rollout whose files were tracked is
+// given those, and runs only the commands that left something else.
 type Replay struct {
 	Trace *trace.Trace
 	// Turns is how many of [trace.Trace.Replies] are replayed.
@@ -40,6 +41,9 @@ func (d *dialogue) fromRecord(placed *conversation.Placement) (out outcome, give
 		return outcome{}, false, nil
 	}
 	answer := d.player.Answer(placed)
+	if end := d.files.replayed(answer); end != nil {
+		return outcome{}, true, end
+	}
 	if answer.Turn != nil {
 		return d.deliver(placed, answer.Turn, answer.Reply), true, nil
 	}
@@ -59,7 +63,6 @@ func (d *dialogue) adoptResult(sender *agent.Profile, call *conversation.Call, m
 		}
 	}
 	if adopted {
-		d.judge.effectsOf(call.ID) // they were judged in the record
 		d.judge.rollout.Metric("replay_differences", float64(d.differences))
 	}
 	return adopted

@@ -152,7 +152,7 @@ func (d *dialogue) deliver(placed *conversation.Placement, turn *conversation.Tu
 			continue
 		}
 		tc := call.ToolCall
-		tc.Arguments = d.relocate(cmp.Or(call.Changed, tc.Arguments))
+		tc.Arguments = d.relocate(cmp.Or(call.StandIn, call.Changed, tc.Arguments))
 		if d.server.Intercepts() {
 			tc.Arguments = dialect.Unambiguous(tc.Arguments)
 		}

@@ -1,6 +1,7 @@
 package interception
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"time"
@@ -97,7 +98,13 @@ func serveHook(s *Session, c *caller, hook *agent.Hook) *dialect.Error {
 			return end
 		})
 	case toolhook.After:
-		end, _ = s.tool(req, (*dialogue).afterByHook) // it is too late to refuse an unknown call
+		event, _ := c.read()
+		end, _ = s.tool(req, func(d *dialogue, call *conversation.Call) *ending.Report { // it is too late to refuse an unknown call
+			if d.files != nil {
+				d.files.dir = cmp.Or(hook.Dir(event), d.files.dir)
+			}
+			return d.afterByHook(call)
+		})
 	}
 	if end != nil {
 		return &dialect.Error{Kind: dialect.Ended, Message: terminate(*end).Reason}

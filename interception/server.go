@@ -231,8 +231,7 @@ func (s *Server) newSession(opts Options, profile *agent.Profile, tracker files.
 	rollout.ctx, session.endRollout = context.WithCancel(context.Background())
 	session.ctx, session.cancel = context.WithCancel(context.Background())
 	session.rollout = rollout
-	session.dialogue = newDialogue(session, rollout)
-	session.dialogue.files, session.tracked = newTracking(session.dialogue, tracker, rec), tracker != nil
+	session.dialogue, session.tracked = newDialogue(session, rollout, tracker), tracker != nil
 	if opts.Timeout > 0 {
 		session.timeOutAt(used.began + min(opts.Timeout, math.MaxInt64/2))
 	}

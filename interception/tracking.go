@@ -1,6 +1,7 @@
 package interception
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,6 +24,11 @@ type tracking struct {
 	// underWay holds the calls that may be running, and latest is the last that was released.
 	underWay []*conversation.Call
 	latest   *conversation.Call
+	// dir is the agent's working folder, and loggedDir what the steps say of that.
+	dir, loggedDir string
+	// plan is set while a fork follows its parent, of whose steps it has taken the first followed.
+	plan     *files.Plan
+	followed int
 }
 
 func newTracking(d *dialogue, tracker files.Tracker, rec *storage.Recorder) *tracking {
@@ -37,6 +43,7 @@ func newTracking(d *dialogue, tracker files.Tracker, rec *storage.Recorder) *tra
 		return nil
 	}
 	t := &tracking{dialogue: d, Journal: files.NewJournal(tracker, keep, d.server.cfg.Store.Contents)}
+	t.dir, t.loggedDir = d.opts.Workdir, d.opts.Workdir
 	d.judge.files, d.judge.undo = &t.Log, t.undo
 	return t
 }
@@ -62,6 +69,9 @@ func (t *tracking) record(kind string, look files.Look, calls []*conversation.Ca
 	for _, call := range calls {
 		step.Calls = append(step.Calls, call.ID)
 	}
+	if t.dir != t.loggedDir && len(calls) > 0 {
+		step.Dir, t.loggedDir = t.dir, t.dir
+	}
 	return fault(t.Record(step))
 }
 
@@ -70,7 +80,11 @@ func (t *tracking) afterSetup() *ending.Report {
 	if t == nil {
 		return nil
 	}
-	step, err := t.Look(files.Look{Setup: true, Own: t.profile.OwnFiles})
+	look := files.Look{Setup: true, Own: t.profile.OwnFiles}
+	if t.following() {
+		return t.followSetup(look)
+	}
+	step, err := t.Look(look)
 	if err != nil {
 		return ending.SandboxFailed.For(err, "track files: "+err.Error())
 	}
@@ -110,7 +124,7 @@ func (t *tracking) running() []*conversation.Call {
 
 // atResult looks at the files when the harness reports a call on /tool. Those that it has yet to ask about have not begun.
 func (t *tracking) atResult(call *conversation.Call) *ending.Report {
-	if t == nil || !slices.Contains(t.running(), call) {
+	if t == nil || t.following() || !slices.Contains(t.running(), call) {
 		return nil
 	}
 	begun := slices.DeleteFunc(t.running(), func(other *conversation.Call) bool { return other != call && !other.Asked })
@@ -123,6 +137,10 @@ func (t *tracking) atRequest(placed *conversation.Placement) *ending.Report {
 	switch {
 	case t == nil:
 		return nil
+	case t.following():
+		_, err := t.Stray(files.Look{First: !t.begun})
+		t.begun = true
+		return fault(err)
 	case !t.begun:
 		t.begun = true
 		return t.record(files.Setup, files.Look{First: true}, nil)
@@ -159,11 +177,12 @@ func (t *tracking) finish(ctx context.Context, end trace.Ending) *ending.Report 
 	if t == nil || end.Status == trace.Interrupted {
 		return nil
 	}
+	parting := t.partAtEnd(end)
 	calls := t.running()
 	if len(calls) == 0 && t.latest != nil {
 		calls = append(calls, t.latest)
 	}
-	found := t.record(files.End, files.Look{First: !t.begun, Last: true}, calls)
+	found := cmp.Or(parting, t.record(files.End, files.Look{First: !t.begun, Last: true}, calls))
 	switch {
 	case !lateEffectsCount(end):
 		return nil

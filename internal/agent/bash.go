@@ -13,6 +13,7 @@ var Bash = &Profile{
 	Name:         "bash",
 	start:        startBash,
 	TakesHistory: true,
+	FreshShell:   "bash",
 	Enforce:      "hook",
 	tools: Tools{
 		Shells: map[string]string{"bash": "command"},

@@ -20,6 +20,7 @@ var Claude = &Profile{
 	takes:   []option{ownProgram, mcpServers, contextWindow},
 
 	TakesSkills: true,
+	FreshShell:  "Bash",
 	OwnFiles:    []string{"/tmp/claude-*"},
 
 	Enforce: "hook-once-seen",

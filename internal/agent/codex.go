@@ -19,6 +19,7 @@ var Codex = &Profile{
 	takes:   []option{ownProgram, mcpServers, contextWindow},
 
 	TakesSkills: true,
+	FreshShell:  "exec_command",
 
 	Enforce:  "hook-once-seen",
 	Hook:     &Hook{Name: "codex", toolCall: codexCall, input: codexInput},

@@ -28,6 +28,8 @@ type event struct {
 	Input    json.RawMessage `json:"tool_input"`
 	ID       string          `json:"tool_use_id"`
 	ParentID string          `json:"parent_tool_use_id"`
+	Dir      string          `json:"cwd"`
+	Agent    string          `json:"agent_id"`
 }
 
 const preToolUse = "PreToolUse"
@@ -63,6 +65,14 @@ func (h *Hook) Parse(body []byte) (toolhook.Request, error) {
 	}
 	r.Name, r.Arguments = h.toolCall(e.Tool, e.Input)
 	return r, nil
+}
+
+// Dir returns the working folder that an event tells of, or "". A subagent's does not last.
+func (*Hook) Dir(body []byte) string {
+	if e, err := readEvent(body); err == nil && e.Agent == "" {
+		return e.Dir
+	}
+	return ""
 }
 
 // Answer returns the agent's form of the reply to the event in body. It is an

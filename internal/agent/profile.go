@@ -45,6 +45,8 @@ type Profile struct {
 	allTools *Tools
 	// Calls is set if it reads calls out of a reply's text.
 	Calls *TextCalls
+	// FreshShell names its shell tool, if that keeps nothing between calls but a working folder that its hook reports.
+	FreshShell string
 	// OwnFiles holds globs of what it writes for itself outside the workspace, after its first request.
 	OwnFiles []string
 	// Workdir is where it works, if a trainer starts it.

@@ -31,6 +31,8 @@ type Call struct {
 	// Answer is the result that an interceptor gave, and Changed the arguments that one gave.
 	Answer  *Entry
 	Changed string
+	// StandIn holds the arguments that a fork gives the harness, for a call that need not run again.
+	StandIn string
 	// Served is true if the call went to the environment. Its result is then the Answer,
 	// and has ServedResult as its mapping unless it is replayed.
 	Served       bool

@@ -28,13 +28,18 @@ type Journal struct {
 	spent map[bool]int64
 	// now holds the state of each path that a step has named.
 	now map[string]trace.File
+	// strayed holds the state of each path that is not as the log says, while that follows another rollout's.
+	strayed map[string]trace.File
 	// taken counts the steps that have been handed on.
 	taken int
 }
 
 // NewJournal returns an empty journal.
 func NewJournal(tracker Tracker, keep func([][]byte, bool) error, read func(string) ([]byte, error)) *Journal {
-	return &Journal{tracker: tracker, keep: keep, read: read, stored: map[string]bool{}, spent: map[bool]int64{}, now: map[string]trace.File{}}
+	return &Journal{
+		tracker: tracker, keep: keep, read: read,
+		stored: map[string]bool{}, spent: map[bool]int64{}, now: map[string]trace.File{}, strayed: map[string]trace.File{},
+	}
 }
 
 // blindError is a [Report.Blind].

@@ -116,6 +116,13 @@ func (l *Log) Show(call string) Effects {
 	return l.effects(places)
 }
 
+// showAllButWaiting takes the steps so far for judged, but for those that have no call yet.
+func (l *Log) showAllButWaiting() {
+	for i := range l.Steps {
+		l.shown[i] = !slices.Contains(l.waiting, i)
+	}
+}
+
 // Unshown returns all that no result has been shown with.
 func (l *Log) Unshown() Effects {
 	var places []int

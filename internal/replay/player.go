@@ -1,7 +1,7 @@
 // Package replay answers a harness from a recorded rollout. It is the second
 // source of replies, beside package upstream.
 //
-// The harness really runs the recorded calls, but for those that did not run then.
+// The harness really runs the recorded calls, but for those that did not run then, and see files.go.
 // The model view of those turns is the record's, whatever the tools return now.
 package replay
 
@@ -15,6 +15,7 @@ import (
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/trace"
 )
@@ -28,6 +29,9 @@ type Config struct {
 	ID string
 	// Read returns a rollout that the record was forked from.
 	Read func(id string) (*trace.Trace, error)
+	// Files is set if the fork is given the recorded files. Profile is that of its agent.
+	Files   *files.Plan
+	Profile *agent.Profile
 	// Splicer is set if the fork is to go on from the recorded token ids.
 	Splicer *upstream.Client
 	// Decide puts a call that the record has no decision for to the interceptors.
@@ -97,6 +101,7 @@ type Answer struct {
 	// Turn is to be delivered, with its released calls, and Reply says how it ended.
 	Turn  *conversation.Turn
 	Reply *dialect.Reply
+	Files FilesDue
 
 	Err    *dialect.Error
 	Ending *ending.Report
@@ -317,7 +322,8 @@ func (p *Player) play(req *conversation.Placement, id int) Answer {
 	p.source[t], p.delivered[n.Entry] = id, true
 	req.Pin(t.Base)
 	sampled := p.record.modelCalls[id]
-	return Answer{Turn: t, Reply: &dialect.Reply{FinishReason: cmp.Or(sampled.FinishReason, "stop"), Usage: sampled.Usage}}
+	reply := &dialect.Reply{FinishReason: cmp.Or(sampled.FinishReason, "stop"), Usage: sampled.Usage}
+	return Answer{Turn: t, Reply: reply, Files: p.standIn(id, slices.Concat(t.Calls, t.InText))}
 }
 
 // release lets a call run if it ran in the record. One that the record ended before

@@ -26,9 +26,7 @@ func (p *Player) AdoptResult(sender *agent.Profile, call *conversation.Call, mp 
 	}
 	// A fork takes only a result that the model was shown: any other may be one
 	// that no interceptor let pass.
-	reader := p.record.readBy[id]
-	wasShown := reader != none && p.holds(reader)
-	if p.cfg.Live && !wasShown {
+	if p.cfg.Live && !p.wasShown(id) {
 		return false, nil
 	}
 	d := &Difference{
@@ -40,7 +38,8 @@ func (p *Player) AdoptResult(sender *agent.Profile, call *conversation.Call, mp 
 	p.conv.Adopt(mp, e)
 
 	p.names.Learn(sender, d.Recorded, d.Replayed)
-	if p.names.Alike(sender, d.Recorded, d.Replayed) {
+	filesTellAll := p.cfg.Files != nil && !p.cfg.Files.Again[call.ID]
+	if filesTellAll || p.names.Alike(sender, d.Recorded, d.Replayed) {
 		return true, nil
 	}
 	return true, d

@@ -66,9 +66,9 @@ func (t *Tracker) put(name string, folder int, last string, f trace.File) error 
 		return t.reach(f.SameAs, false, func(theirs int, first string) error {
 			return errors.Join(remove(folder, last), unix.Linkat(theirs, first, folder, last, 0))
 		})
-	case kind == files.Regular && t.stash.has(f.Hash):
+	case kind == files.Regular && t.holds(name, f):
+	case kind == files.Regular:
 		err = t.write(folder, last, f)
-	case kind == files.Regular: // it has the contents already
 	case kind == files.Symlink:
 		err = errors.Join(remove(folder, last), unix.Symlinkat(files.Unspell(f.Target), folder, last))
 	case kind == files.Pipe:

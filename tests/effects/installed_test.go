@@ -81,6 +81,12 @@ func TestGuardsOnAgents(t *testing.T) {
 	}
 }
 
+func TestExactForksOfAgents(t *testing.T) {
+	for _, harness := range []string{"claude", "codex"} {
+		t.Run(harness, func(t *testing.T) { forkContract(t, harness) })
+	}
+}
+
 func TestGitAppliesTheDiff(t *testing.T) {
 	l := newLab(t, obey)
 	const setup = `printf 'no newline' > plain; printf 'a\r\nb\r\n' > dos; head -c 300 /dev/zero > zeros; ln -s plain link; echo x > becomes-link; echo x > becomes-folder; : > nothing`

@@ -168,7 +168,9 @@ func (l *lab) store() *storage.Store {
 }
 
 // kept returns the workspace that --keep has left of a rollout.
-func (l *lab) kept(t *trace.Trace) string { return filepath.Join(l.dir, "interpose.db-workspaces", t.ID) }
+func (l *lab) kept(t *trace.Trace) string {
+	return filepath.Join(l.dir, "interpose.db-workspaces", t.ID)
+}
 
 // describe lists all that is in a folder, with modes, contents and links.
 func describe(dir string) string {
