@@ -49,7 +49,13 @@ func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]F
 	}
 
 	end := t.Ending
-	if stop := c.walk(ctx); stop != nil {
+	stop := c.judge.start(ctx)
+	for _, next := range []func(context.Context) *ending.Report{c.walk, c.late} {
+		if stop == nil {
+			stop = next(ctx)
+		}
+	}
+	if stop != nil {
 		end = stop.Ending()
 	}
 	c.at = nil
@@ -72,6 +78,8 @@ type checker struct {
 	// dropped holds the recorded receipts whose dropped prompts, which are in no
 	// node, have yet to be judged.
 	dropped []trace.Receipt
+	// decided, if not nil, holds the only calls that go to OnToolCall.
+	decided map[string]bool
 	// neverRan holds the calls of replies that these interceptors replaced.
 	neverRan map[string]bool
 	// unanswered holds the last reply's calls, if the record has a result for none
@@ -124,7 +132,7 @@ func (c *checker) walk(ctx context.Context) *ending.Report {
 			isParent[*n.Parent] = true
 		}
 	}
-	end := c.judge.start(ctx)
+	var end *ending.Report
 	for _, n := range c.trace.Nodes {
 		switch {
 		case end != nil:
@@ -144,10 +152,7 @@ func (c *checker) walk(ctx context.Context) *ending.Report {
 	if end != nil {
 		return end
 	}
-	if end := c.ledger(ctx); end != nil {
-		return end
-	}
-	return c.late(ctx)
+	return c.ledger(ctx)
 }
 
 // late judges the effects that no result has had.
@@ -320,6 +325,9 @@ func (c *checker) reply(ctx context.Context, n trace.Node) *ending.Report {
 	}
 	for _, tc := range c.inText[n.ID] {
 		r.calls = append(r.calls, c.judge.conv.AddCallInText(tc))
+	}
+	for _, call := range r.calls {
+		call.Hooked = c.decided != nil && !c.decided[call.ID] // so it is left to a hook, and there is none
 	}
 	c.judge.rollout.latest.Store(new(func() (all []*trace.Message) {
 		for _, above := range c.trace.Path(n.ID) {

@@ -29,6 +29,8 @@ type dialogue struct {
 	last     *lastCall
 	// files is nil unless they are tracked.
 	files *tracking
+	// succession is set if the rollout continues another.
+	succession *succession
 	// player is set in a replay or a fork, and differences counts what it found.
 	player      *replay.Player
 	differences int
@@ -44,13 +46,13 @@ type dialogue struct {
 	modelCalls modelCalls
 }
 
-func newDialogue(s *Session, rollout *Rollout, tracker files.Tracker) *dialogue {
+func newDialogue(s *Session, rollout *Rollout, tracker files.Tracker, succession *succession) *dialogue {
 	server := s.server
 	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, profile: s.profile, conv: conversation.New(), attempts: attempts{}, last: &s.last}
 	d.conv.KeepDecoded = server.chain.handles(onRequest)
 	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, env: server.env, person: &server.person, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
 
-	d.files = newTracking(d, tracker, s.rec)
+	d.files, d.succession = newTracking(d, tracker, s.rec), succession
 
 	r := s.opts.Replay
 	if r == nil {
@@ -68,6 +70,9 @@ func newDialogue(s *Session, rollout *Rollout, tracker files.Tracker) *dialogue 
 	if cfg.Files != nil {
 		d.files.plan = cfg.Files
 	}
+	if succession != nil {
+		cfg.Committed, succession.startClock = succession.Committed, s.startClock
+	}
 	if r.Live && server.cfg.Model.Splice {
 		cfg.Splicer = server.upstream
 	}
@@ -82,19 +87,26 @@ func newDialogue(s *Session, rollout *Rollout, tracker files.Tracker) *dialogue 
 
 // start runs OnStart, between the first two looks at the files.
 func (d *dialogue) start() *ending.Report {
+	if d.succession != nil && d.succession.refusal != nil {
+		return d.restart(d.succession.refusal)
+	}
 	if end := d.files.afterSetup(); end != nil {
 		return end
 	}
 	if end := d.judge.start(d.ctx); end != nil {
 		return end
 	}
-	return d.files.afterStart()
+	if end := d.files.afterStart(); end != nil {
+		return end
+	}
+	return d.takeOver()
 }
 
 // takeChange returns all that has to be written since it was last called.
 func (d *dialogue) takeChange() storage.Change {
 	said := d.conv.TakeChanges()
 	change := storage.Change{Nodes: said.Nodes, ToolCalls: said.ToolCalls, ModelCalls: d.modelCalls.take(), Receipts: d.judge.receipts}
+	change.ToolCalls = append(change.ToolCalls, d.succession.takeLedger()...)
 	d.judge.receipts, change.Files = nil, d.files.take()
 	if len(change.Receipts) > 0 || len(change.Files) > 0 || d.discarded > 0 {
 		change.Metrics = d.judge.rollout.Metrics()

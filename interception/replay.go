@@ -20,6 +20,11 @@ type Replay struct {
 	// Live makes the rollout a fork: after Turns, the model is sampled. Without
 	// it the rollout ends there, and no model is needed.
 	Live bool
+	// Resume makes the rollout the successor of a tracked one that was cut short, whatever Turns and Live
+	// say. It goes on from the last committed turn, and has those before as its own, so that they train. The
+	// interceptors are given their events again, for their state, and what they decided then stands. If it
+	// cannot go on, it ends as interrupted and says why.
+	Resume bool
 	// OnDifference, if not nil, is told of each result that is not as recorded.
 	// It must not block. The metric "replay_differences" counts them either way.
 	OnDifference func(Difference)

@@ -110,6 +110,8 @@ func (s *Server) Intercepts() bool { return len(s.chain) > 0 }
 // Open starts a rollout and runs OnStart. If that fails, the session has ended
 // already. Every session must be sealed.
 func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
+	tracker := files.TrackerOf(ctx)
+	succession := opts.succeed(tracker != nil)
 	if err := opts.complete(s.cfg.Model.Name); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}
@@ -120,7 +122,6 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}
-	tracker := files.TrackerOf(ctx)
 	if s.tracks && tracker == nil {
 		return nil, fmt.Errorf("%w: this server tracks files, which it can do only for an agent that it runs in a sandbox itself", ErrInvalidOptions)
 	}
@@ -128,7 +129,7 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 		return nil, err
 	}
 	defer s.opens.Done()
-	session, err := s.newSession(opts, profile, tracker)
+	session, err := s.newSession(opts, profile, tracker, succession)
 	s.mu.Lock()
 	s.opening--
 	if err == nil {
@@ -140,11 +141,15 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	}
 	s.metrics.open.Inc()
 
-	if s.chain.handles(onStart) || s.env != nil || session.tracked {
+	if s.chain.handles(onStart) || s.env != nil || session.tracked || succession != nil {
 		defer context.AfterFunc(ctx, func() {
 			session.end(ending.Stopped.Because("cancelled while starting"))
 		})()
-		session.transact(func() { session.endOn(session.dialogue.start()) })
+		session.transact(func() {
+			if !session.endOn(session.dialogue.start()) && succession != nil && succession.Over {
+				session.setEnding(succession.Ending, true)
+			}
+		})
 	}
 	return session, nil
 }
@@ -197,7 +202,9 @@ func (o *Options) complete(model string) error {
 		if n := len(r.Trace.Replies()); r.Turns < 0 || r.Turns > n {
 			return fmt.Errorf("rollout %s has %d turns, so %d cannot be replayed", r.Trace.ID, n, r.Turns)
 		}
-		o.ForkedFrom = &trace.ForkPoint{ID: r.Trace.ID, Turn: r.Turns}
+		if !r.Resume {
+			o.ForkedFrom = &trace.ForkPoint{ID: r.Trace.ID, Turn: r.Turns}
+		}
 	}
 	return dialect.CheckSampling(o.Sampling)
 }
@@ -211,7 +218,10 @@ func (o *Options) profile() (*agent.Profile, error) {
 	return cmp.Or(p, agent.Generic), err
 }
 
-func (s *Server) newSession(opts Options, profile *agent.Profile, tracker files.Tracker) (*Session, error) {
+// maxTimeout keeps a deadline from overflowing.
+const maxTimeout = math.MaxInt64 / 2
+
+func (s *Server) newSession(opts Options, profile *agent.Profile, tracker files.Tracker, succession *succession) (*Session, error) {
 	rec, err := s.cfg.Store.Begin(opts.Header)
 	if err != nil {
 		return nil, fmt.Errorf("begin rollout: %w", err)
@@ -231,9 +241,9 @@ func (s *Server) newSession(opts Options, profile *agent.Profile, tracker files.
 	rollout.ctx, session.endRollout = context.WithCancel(context.Background())
 	session.ctx, session.cancel = context.WithCancel(context.Background())
 	session.rollout = rollout
-	session.dialogue, session.tracked = newDialogue(session, rollout, tracker), tracker != nil
+	session.dialogue, session.tracked = newDialogue(session, rollout, tracker, succession), tracker != nil
 	if opts.Timeout > 0 {
-		session.timeOutAt(used.began + min(opts.Timeout, math.MaxInt64/2))
+		session.timeOutAt(used.began + min(opts.Timeout, maxTimeout))
 	}
 	return session, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/interpose/interpose/internal/conversation"
 	"github.com/interpose/interpose/internal/ending"
@@ -24,6 +25,8 @@ type tracking struct {
 	// underWay holds the calls that may be running, and latest is the last that was released.
 	underWay []*conversation.Call
 	latest   *conversation.Call
+	// began is when the rollout's time began to run, on its clock.
+	began time.Duration
 	// dir is the agent's working folder, and loggedDir what the steps say of that.
 	dir, loggedDir string
 	// plan is set while a fork follows its parent, of whose steps it has taken the first followed.
@@ -43,7 +46,7 @@ func newTracking(d *dialogue, tracker files.Tracker, rec *storage.Recorder) *tra
 		return nil
 	}
 	t := &tracking{dialogue: d, Journal: files.NewJournal(tracker, keep, d.server.cfg.Store.Contents)}
-	t.dir, t.loggedDir = d.opts.Workdir, d.opts.Workdir
+	t.dir, t.loggedDir, t.began = d.opts.Workdir, d.opts.Workdir, d.judge.time.began
 	d.judge.files, d.judge.undo = &t.Log, t.undo
 	return t
 }
@@ -161,6 +164,15 @@ func (t *tracking) closeCalls(placed *conversation.Placement) {
 	})
 }
 
+// judged marks the point that a successor can go on from: a prompt for the model, with all before it judged.
+func (t *tracking) judged(placed *conversation.Placement, prompt *conversation.Node) {
+	if t == nil || t.following() || prompt.Ref() == nil || placed.Label.Declared == trace.Side {
+		return
+	}
+	step := trace.FileStep{Kind: files.Judged, Turn: t.conv.Replies(), Prompt: prompt.Ref(), Elapsed: t.judge.time.now() - t.began}
+	_ = t.Record(step) // it has no contents to fetch
+}
+
 // undo puts back what a call did.
 func (t *tracking) undo(call string, e files.Effects) *ending.Report {
 	lacking, err := t.Undo(call, e, t.conv.Replies())
@@ -178,6 +190,9 @@ func (t *tracking) finish(ctx context.Context, end trace.Ending) *ending.Report 
 		return nil
 	}
 	parting := t.partAtEnd(end)
+	if parting != nil && t.succession != nil {
+		return parting
+	}
 	calls := t.running()
 	if len(calls) == 0 && t.latest != nil {
 		calls = append(calls, t.latest)

@@ -2,6 +2,7 @@ package interception
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -38,6 +39,9 @@ func (t *tracking) followSetup(look files.Look) *ending.Report {
 		return fault(err)
 	}
 	first := t.plan.Steps[0]
+	if first.Base != own.Base && t.succession != nil {
+		return t.restart(errors.New("its workspace or its image has changed"))
+	}
 	if first.Base != own.Base {
 		t.server.warnOnce("a fork starts from other files than its parent did, so only those that the parent changed are the same; " +
 			"has the workspace or the image changed?")
@@ -51,7 +55,9 @@ func (t *tracking) follow(turn int) *ending.Report {
 	var steps []trace.FileStep
 	for ; t.followed < len(t.plan.Steps) && t.plan.Steps[t.followed].Turn <= turn; t.followed++ {
 		step := t.plan.Steps[t.followed]
-		steps, t.dir = append(steps, step), cmp.Or(step.Dir, t.dir)
+		if step.Kind != files.Judged || t.succession != nil { // a fork numbers its nodes anew
+			steps, t.dir = append(steps, step), cmp.Or(step.Dir, t.dir)
+		}
 	}
 	t.loggedDir = t.dir
 	return fault(t.Follow(steps))
@@ -64,6 +70,9 @@ func (t *tracking) part(turn int) *ending.Report {
 	}
 	t.plan, t.underWay = nil, nil
 	lacking, err := t.Part(turn)
+	if err == nil && t.succession != nil {
+		return t.inherited(lacking)
+	}
 	if len(lacking) > 0 {
 		t.judge.rollout.Metric("files_not_restored", float64(len(lacking)))
 		t.server.warnOnce(fmt.Sprintf("a fork needs contents that were too large to keep, and running the commands again gave others: "+
@@ -81,6 +90,8 @@ func (t *tracking) replayed(answer replay.Answer) *ending.Report {
 		return t.part(answer.Files.Turn)
 	case answer.Turn != nil:
 		return t.follow(answer.Files.Turn)
+	case t.player.Parted() && t.succession != nil && t.player.Strayed() != nil:
+		return t.restart(errors.New(t.player.Strayed().Reason))
 	case t.player.Parted():
 		return t.part(t.opts.Replay.Turns)
 	}
@@ -92,8 +103,11 @@ func (t *tracking) partAtEnd(end trace.Ending) *ending.Report {
 	if !t.following() {
 		return nil
 	}
-	if end.Status == trace.Completed {
+	switch {
+	case end.Status == trace.Completed:
 		return t.part(t.opts.Replay.Turns)
+	case t.succession != nil && end.Cause != trace.CauseSandbox:
+		return t.restart(fmt.Errorf("its agent did not get to the end of the record (%s)", describe(end)))
 	}
 	return t.part(0)
 }

@@ -57,6 +57,7 @@ func (s *Session) turn(req request) (out outcome) {
 		if given {
 			return recorded
 		}
+		attempt.progress = d.judgedBefore(placed, attempt.progress)
 	}
 	for {
 		prompt, end := d.judgePrompt(placed, req.sender, attempt.progress)
@@ -67,6 +68,8 @@ func (s *Session) turn(req request) (out outcome) {
 		if reason, dropped := prompt.view.OnlyDropped(); dropped {
 			return d.standIn(placed, reason)
 		}
+
+		d.files.judged(placed, prompt.tip)
 
 		// 3. Sample, with the gate open.
 		var sample sample

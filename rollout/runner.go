@@ -22,6 +22,7 @@ import (
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/program"
+	"github.com/interpose/interpose/internal/replay"
 	"github.com/interpose/interpose/internal/sandbox"
 	"github.com/interpose/interpose/internal/workspace"
 	"github.com/interpose/interpose/storage"
@@ -218,6 +219,11 @@ func (r *Runner) Run(ctx context.Context, job Job) (trace.Summary, error) {
 	}
 	for attempt := 0; ; attempt++ {
 		summary, err := r.attempt(ctx, job)
+		if err == nil && replay.Restarts(summary.Ending) && ctx.Err() == nil {
+			r.cfg.Logger.Warn().Msg(summary.Reason)
+			job.Options.Replay = nil
+			summary, err = r.attempt(ctx, job)
+		}
 		if err != nil || !Retryable(summary.Ending) || attempt >= r.cfg.Retries || ctx.Err() != nil {
 			return summary, err
 		}

@@ -13,11 +13,13 @@ ALTER TABLE rollouts ADD COLUMN format INTEGER;
 ALTER TABLE rollouts ADD COLUMN settings TEXT;
 -- 1 if the rollout failed for a neighbour's doing, and otherwise NULL.
 ALTER TABLE rollouts ADD COLUMN bystander INTEGER;
+-- The ID of the rollout that this one continues, or NULL.
+ALTER TABLE rollouts ADD COLUMN resumed_from TEXT;
 
 -- The kind of a score's error, if it is a special one: see trace.Fault.
 ALTER TABLE scores ADD COLUMN fault TEXT NOT NULL DEFAULT '';
 
-CREATE TRIGGER rollouts_update_later BEFORE UPDATE OF format, settings, bystander ON rollouts
+CREATE TRIGGER rollouts_update_later BEFORE UPDATE OF format, settings, bystander, resumed_from ON rollouts
 WHEN old.digest IS NOT NULL
 BEGIN SELECT RAISE(ABORT, 'the rollout is sealed'); END;
 
@@ -40,6 +42,7 @@ CREATE TABLE tombstones (
 	reward       REAL,
 	forked_from  TEXT,
 	forked_turn  INTEGER,
+	resumed_from TEXT,
 	task_hash    INTEGER NOT NULL,
 	seeds        TEXT, -- JSON: its settings, less all but the seeds and the conditions
 	turns        INTEGER,
@@ -48,6 +51,8 @@ CREATE TABLE tombstones (
 CREATE INDEX tombstones_by_run ON tombstones (run);
 CREATE INDEX tombstones_by_group ON tombstones (group_id);
 CREATE INDEX tombstones_by_parent ON tombstones (forked_from) WHERE forked_from IS NOT NULL;
+CREATE INDEX tombstones_by_predecessor ON tombstones (resumed_from) WHERE resumed_from IS NOT NULL;
+CREATE INDEX rollouts_by_predecessor ON rollouts (resumed_from) WHERE resumed_from IS NOT NULL;
 CREATE INDEX rollouts_by_parent ON rollouts (forked_from) WHERE forked_from IS NOT NULL;
 
 -- The blobs that each rollout refers to. Format 1 did not record them, so a prune first

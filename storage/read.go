@@ -75,7 +75,19 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 		t.ToolCalls[counted.calls[entry.ID]] = entry
 	}
 	files.Annotate(t)
-	return t, nil
+	t.Superseded, err = isSuperseded(blobs.q, t)
+	return t, err
+}
+
+// isSuperseded is true of a rollout that another has taken over, and of one that has not got as far as taking over its own.
+func isSuperseded(q querier, t *trace.Trace) (superseded bool, err error) {
+	_, tookOver := t.Metrics[files.InheritedMetric]
+	if t.ResumedFrom != "" && !tookOver || len(t.Files) == 0 {
+		return t.ResumedFrom != "", nil
+	}
+	err = q.QueryRow(`SELECT EXISTS (SELECT 1 FROM rollouts WHERE resumed_from = ?1 AND metrics ->> ?2 IS NOT NULL)
+		OR EXISTS (SELECT 1 FROM tombstones WHERE resumed_from = ?1)`, t.ID, files.InheritedMetric).Scan(&superseded)
+	return superseded, err
 }
 
 // Summary returns a rollout without its conversation.
@@ -144,7 +156,7 @@ func (r *summaryRow) fields() []any {
 		&r.row, &r.Sealed, &r.ID, &r.Run, &r.TaskID, &r.Group, &r.Harness, &r.Model, (*unixNano)(&r.Started), &r.Status, &r.Turns,
 		&r.Usage.PromptTokens, &r.Usage.CompletionTokens, &r.Usage.CachedTokens, &r.Usage.ReasoningTokens,
 		&r.ModelVersion, &r.interventions, (*unixNano)(&r.Ended), &r.Cause, &r.FixedReward, &r.forkedFrom, &r.forkedTurn,
-		&r.Reason, &r.metrics, (*[]byte)(&r.Metadata), (*[]byte)(&r.Task), &r.taskBlob, (*[]byte)(&r.Settings), &r.Bystander,
+		&r.Reason, &r.metrics, (*[]byte)(&r.Metadata), (*[]byte)(&r.Task), &r.taskBlob, (*[]byte)(&r.Settings), &r.Bystander, &r.ResumedFrom,
 	}
 }
 
@@ -152,7 +164,8 @@ func (r *summaryRow) fields() []any {
 // For one that was pruned it returns what the tombstone has.
 func readSummaries(blobs *blobReader, rows []int64) ([]trace.Summary, error) {
 	scanned, err := collect(blobs.q, (*summaryRow).fields,
-		`SELECT n, digest IS NOT NULL, `+firstColumns+`, settings, bystander IS NOT NULL FROM rollouts WHERE n`+inList, list(rows))
+		`SELECT n, digest IS NOT NULL, `+firstColumns+`, settings, bystander IS NOT NULL, coalesce(resumed_from, '')
+		FROM rollouts WHERE n`+inList, list(rows))
 	if err != nil {
 		return nil, err
 	}

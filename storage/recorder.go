@@ -97,10 +97,10 @@ func (r *Recorder) begin(h trace.Header) error {
 	}
 	return r.store.write(func(tx *writeTx) (err error) {
 		r.row, err = tx.insert(`INSERT INTO rollouts
-			(n, id, run, task_id, group_id, harness, model, started, owner, forked_from, forked_turn, metadata, task, task_blob, format, settings)
-			VALUES (`+nextRow+`, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			(n, id, run, task_id, group_id, harness, model, started, owner, forked_from, forked_turn, metadata, task, task_blob, format, settings, resumed_from)
+			VALUES (`+nextRow+`, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''))`,
 			h.ID, h.Run, h.TaskID, h.Group, h.Harness, h.Model, h.Started.UnixNano(), owner,
-			forkedFrom, forkedTurn, textOrNull(h.Metadata), textOrNull(h.Task), taskBlob, len(migrations), textOrNull(h.Settings))
+			forkedFrom, forkedTurn, textOrNull(h.Metadata), textOrNull(h.Task), taskBlob, len(migrations), textOrNull(h.Settings), h.ResumedFrom)
 		if err != nil {
 			return err
 		}

@@ -20,7 +20,7 @@ const (
 		cause, fixed_reward, forked_from, forked_turn, reason, metrics, metadata, task, task_blob`
 	// laterColumns came after format 1. One that is NULL is left out of the
 	// digest, so a rollout that was sealed before it existed keeps its digest.
-	laterColumns = `format, settings, bystander`
+	laterColumns = `format, settings, bystander, resumed_from`
 )
 
 // setEnding does nothing if the rollout has an ending.

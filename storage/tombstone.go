@@ -10,7 +10,7 @@ import (
 )
 
 // keptColumns are those of rollouts that a tombstone keeps as they are.
-const keptColumns = `id, digest, run, task_id, group_id, started, status, cause, bystander, fixed_reward, reward, forked_from, forked_turn`
+const keptColumns = `id, digest, run, task_id, group_id, started, status, cause, bystander, fixed_reward, reward, forked_from, forked_turn, resumed_from`
 
 // withTombstones is the table of rollouts and of tombstones, as far as a [Filter] and [Stats] read it.
 const withTombstones = `(
@@ -39,17 +39,19 @@ func readTombstones(q querier, rows []int64) (map[int64]trace.Summary, error) {
 		bystander     sql.NullBool
 		forkedFrom    sql.NullString
 		forkedTurn    sql.Null[int]
+		resumedFrom   sql.NullString
 	}
 	all, err := collect(q, func(s *scanned) []any {
 		return []any{
 			&s.row, &s.ID, &s.digest, &s.Run, &s.TaskID, &s.Group, (*unixNano)(&s.Started), &s.Status, &s.Cause, &s.bystander,
-			&s.FixedReward, &s.Reward, &s.forkedFrom, &s.forkedTurn, &s.taskHash, (*[]byte)(&s.Settings), &s.Turns, &s.ModelVersion,
+			&s.FixedReward, &s.Reward, &s.forkedFrom, &s.forkedTurn, &s.resumedFrom, &s.taskHash, (*[]byte)(&s.Settings), &s.Turns, &s.ModelVersion,
 		}
 	}, `SELECT n, `+keptColumns+`, task_hash, seeds, coalesce(turns, 0), coalesce(model_version, '') FROM tombstones WHERE n`+inList, list(rows))
 
 	summaries := map[int64]trace.Summary{}
 	for _, s := range all {
 		s.Sealed, s.Bystander = true, s.bystander.Bool
+		s.ResumedFrom = s.resumedFrom.String
 		s.Scores, s.Metrics = map[string]float64{}, map[string]float64{}
 		s.Tombstone = &trace.Tombstone{Digest: hex.EncodeToString(s.digest), TaskHash: uint64(s.taskHash)}
 		if s.forkedFrom.Valid {

@@ -66,6 +66,9 @@ func (t *Trace) Rows(opts RowOptions) []Row {
 // their context, so together they can be a hundred times the size of the trace.
 func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 	return func(yield func(Row) bool) {
+		if t.Superseded {
+			return
+		}
 		rows, members := withoutMasked(t.outlines(opts))
 		scores := map[string]float64{}
 		maps.Copy(scores, t.Scores)

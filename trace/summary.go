@@ -21,7 +21,9 @@ type Header struct {
 	Model    string          `json:"model,omitempty"`
 	// ForkedFrom is set on a replay or fork of a recorded rollout.
 	ForkedFrom *ForkPoint `json:"forked_from,omitempty"`
-	Started    time.Time  `json:"started"`
+	// ResumedFrom names the rollout that this one continues, and whose turns it has as its own.
+	ResumedFrom string    `json:"resumed_from,omitempty"`
+	Started     time.Time `json:"started"`
 	// Settings is any JSON value that says how the rollout was set up. The command
 	// line and the control API keep here what a fork inherits. It is stored and
 	// sealed, and is no part of the trace's JSON form.

@@ -31,6 +31,8 @@ type Trace struct {
 	// Files is empty unless the rollout's files were tracked. It is stored and sealed,
 	// and is no part of the JSON form, where the ledger tells what each call did.
 	Files []FileStep `json:"-"`
+	// Superseded says that its turns train in another rollout, which it is resumed by or from. It then has no rows.
+	Superseded bool `json:"-"`
 }
 
 // Path returns the nodes from a root down to the node with this ID.

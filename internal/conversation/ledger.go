@@ -182,6 +182,9 @@ func (c *Conversation) HoldResult(call *Call, e *Entry) {
 	}
 }
 
+// MarkPlaced notes that the call's result is a node already, although the harness has yet to give it.
+func (call *Call) MarkPlaced() { call.placed = true }
+
 func (c *Conversation) resultPlaced(call *Call) {
 	if call.waiting != nil {
 		call.waiting, call.placed = nil, true

@@ -129,6 +129,10 @@ func (e *exporter) export(summary trace.Summary, put func(any) error) error {
 		return nil //nolint:nilerr // the report has it, and the rest is worth having
 	}
 	e.trace = t
+	if t.Superseded && e.Format != Trace && e.Format != Tables {
+		e.leaveOut("rollout", "cut short, and its turns are in the one that continues it")
+		return nil
+	}
 	records, err := e.records()
 	if err != nil {
 		return err

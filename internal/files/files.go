@@ -22,6 +22,10 @@ const (
 	Temp = "/tmp"
 )
 
+// InheritedMetric counts the turns that a rollout has from the one that it continues.
+// It is set once that rollout's files are there too, and from then on the one stands for the other.
+const InheritedMetric = "resumed_turns"
+
 // Order is one request to a tracker. It has one field set.
 type Order struct {
 	// Start comes first. It takes the files as they are for the base.

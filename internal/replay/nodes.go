@@ -18,7 +18,7 @@ func (p *Player) entry(id int) *conversation.Entry {
 }
 
 // node returns this rollout's node for a recorded one, and makes the path to it if
-// need be. None of it was sampled here, so none of it trains.
+// need be. None of it was sampled here, so none of it trains, but in a successor.
 func (p *Player) node(id *int) *conversation.Node {
 	if id == nil {
 		return p.conv.Origin()
@@ -35,7 +35,11 @@ func (p *Player) node(id *int) *conversation.Node {
 	n := parent.Child(e)
 	if n == nil {
 		tokens, prefix := p.restoreTokens(parent, was)
-		n = p.conv.Add(parent, e, trace.Node{Branch: was.Branch, Hidden: was.Hidden, Served: was.Served, Tokens: tokens})
+		record := trace.Node{Branch: was.Branch, Hidden: was.Hidden, Served: was.Served, Tokens: tokens}
+		if p.cfg.Committed != nil {
+			record = asInherited(record, was)
+		}
+		n = p.conv.Add(parent, e, record)
 		n.Prefix = prefix
 	}
 	p.nodes[*id] = n

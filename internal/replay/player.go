@@ -29,6 +29,8 @@ type Config struct {
 	ID string
 	// Read returns a rollout that the record was forked from.
 	Read func(id string) (*trace.Trace, error)
+	// Committed is set for a successor, and has that Trace.
+	Committed *Committed
 	// Files is set if the fork is given the recorded files. Profile is that of its agent.
 	Files   *files.Plan
 	Profile *agent.Profile
@@ -66,6 +68,8 @@ type Player struct {
 	// parted is true once the model has been asked. What the record holds beyond the
 	// replayed turns may then be the outcome of other replies than this rollout's.
 	parted bool
+	// asked is the prompt that a successor goes on from, once a request has reached it.
+	asked *conversation.Node
 	// lostTokens is true once a recorded turn's token ids could not be restored.
 	lostTokens bool
 }
@@ -73,6 +77,9 @@ type Player struct {
 // New returns a player that adds to conv. An error is only a warning: it says that
 // a rollout which the record was forked from could not be read.
 func New(cfg Config, conv *conversation.Conversation) (*Player, error) {
+	if cfg.Committed != nil {
+		cfg.Trace, cfg.Inherit = cfg.Committed.asRecord(), func(trace.Receipt) {} // it has the receipts themselves
+	}
 	inherited, err := readLineage(cfg.Read, cfg.Trace)
 	p := &Player{
 		cfg: cfg, record: newRecord(cfg.Trace, inherited), conv: conv, last: none,
@@ -125,6 +132,11 @@ func (p *Player) Answer(req *conversation.Placement) Answer {
 			return Answer{} // a dropped prompt took no turn, and takes none now
 		}
 		p.taken[id] = true
+		if p.isAsked(id) {
+			p.asked = p.node(p.record.Nodes[id].Parent)
+			req.Pin(p.asked)
+			break
+		}
 		if id > p.last || p.record.turnOf(id) == 0 {
 			req.Pin(p.node(p.record.promptOf(id)))
 			break
@@ -336,7 +348,7 @@ func (p *Player) release(call *conversation.Call) *ending.Report {
 	was := p.record.calls[call.ID]
 	_, hadResult := p.record.results[call.ID]
 	switch {
-	case hadResult, was.Outcome == trace.Executed:
+	case hadResult, was.Outcome == trace.Executed, p.cfg.Committed != nil && p.cfg.Committed.Decided[call.ID]:
 		call.Changed = was.ExecutedArguments
 	case !p.cfg.Live && was.Outcome == trace.NotRun:
 		return nil

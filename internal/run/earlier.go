@@ -24,6 +24,8 @@ type earlier struct {
 	groups map[int]string
 	// seeds holds those that are taken, for each task that needs more rollouts.
 	seeds map[int][]string
+	// unfinished holds the rollouts that are to be continued.
+	unfinished map[int][]trace.Summary
 	// total counts the rollouts, and fullTasks the tasks that need no more.
 	total, fullTasks int
 }
@@ -94,12 +96,16 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 	}
 
 	found := earlier{counts: make([]int32, len(known)), groups: map[int]string{}, seeds: map[int][]string{}}
+	found.unfinished = map[int][]trace.Summary{}
+	cutShort := unfinished{continued: map[string]bool{}}
 	var strangers tasks.IDSet // the IDs of rollouts that fit no task
 	for summary, err := range p.host.Store.List(storage.Filter{Run: p.Name, WithPruned: true}) {
 		if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 			return earlier{}, err
 		}
-		if valueOf(summary.ForkedFrom).ID != p.spec.forkPoint(0).ID || !p.host.stands(summary) {
+		stands := p.host.stands(summary)
+		cutShort.note(summary, stands)
+		if valueOf(summary.ForkedFrom).ID != p.spec.forkPoint(0).ID || !stands {
 			continue
 		}
 		candidates := candidatesFor(storedWork(summary), known)
@@ -120,7 +126,10 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 			break
 		}
 	}
-	return found, p.refuseChanged(&strangers)
+	if p.spec.Replay == nil {
+		err = p.findSuccessions(&found, cutShort, known)
+	}
+	return found, cmp.Or(err, p.refuseChanged(&strangers))
 }
 
 // knownTasks returns the tasks in the order of their work, and then of their place.

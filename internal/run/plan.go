@@ -221,14 +221,27 @@ func (p *Plan) jobs(underWay *sync.Map, fail func(error)) iter.Seq[rollout.Job] 
 				return fmt.Errorf("task %q can no longer be read: %w", task.ID, err)
 			}
 			job.Options.Group = cmp.Or(p.earlier.groups[place], job.Options.Group)
+			start := func(job rollout.Job) bool {
+				underWay.Store(jobs, taskOfJob{task.Index, tasks})
+				jobs++
+				return yield(job)
+			}
+			for _, cutShort := range p.earlier.unfinished[place] {
+				successor, err := p.successor(job, cutShort)
+				if err != nil {
+					return err
+				}
+				if !start(successor) {
+					return errNoMoreWanted
+				}
+				done++
+			}
 			at := progress{task: task.Index, tasks: p.tasks.count, done: done, seeds: p.earlier.seeds[place]}
 			for _, settings := range p.spec.forTask(task.Index).members(p.host.Defaults, at) {
 				job.Options = settings.on(job.Options)
-				underWay.Store(jobs, taskOfJob{task.Index, tasks})
-				if !yield(job) {
+				if !start(job) {
 					return errNoMoreWanted
 				}
-				jobs++
 			}
 			tasks++
 			return nil

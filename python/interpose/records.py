@@ -73,6 +73,7 @@ class Summary(_Record):
     bystander: bool = False
     tombstone: dict[str, str] | None = None
     """Set on an episode of a resumed run that was pruned. It has its reward, and no rows."""
+    resumed_from: str = ""
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,12 @@ func TestExactForksOfAgents(t *testing.T) {
 	}
 }
 
+func TestAgentsOutliveACrash(t *testing.T) {
+	for _, harness := range []string{"claude", "codex"} {
+		t.Run(harness, func(t *testing.T) { resumeContract(t, harness) })
+	}
+}
+
 func TestGitAppliesTheDiff(t *testing.T) {
 	l := newLab(t, obey)
 	const setup = `printf 'no newline' > plain; printf 'a\r\nb\r\n' > dos; head -c 300 /dev/zero > zeros; ln -s plain link; echo x > becomes-link; echo x > becomes-folder; : > nothing`
