@@ -15,7 +15,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -251,16 +250,12 @@ func TestARolloutThatLacksOnlyItsScoreIsNotSampledAgain(t *testing.T) {
 
 func TestARolloutWhoseGuardDecidesOtherwiseStartsAgain(t *testing.T) {
 	var k killer
-	var sampled atomic.Int32
-	l := newLab(t, func(r scripted.Request) scripted.Step {
-		sampled.Add(1)
-		return k.next(r)
-	})
+	l := newLab(t, k.next)
 	note, _ := json.Marshal(map[string]any{"actions": []map[string]string{{"type": "note", "text": "Only once."}}})
 	fickle := fmt.Sprintf("events=on_tool_result command:if mkdir %s/once 2>/dev/null; then echo '%s'; fi", l.dir, note)
-	k.run(l, 2, 0, l.runArgs([]task{{"prompt": prompt("echo 1 >> log"), "check": `test "$(cat log)" = 1`}}, "--track-files", "--interceptor", fickle)...)
+	k.run(l, 3, 0, l.runArgs([]task{{"prompt": prompt("echo 1 >> log", "true"), "check": `test "$(cat log)" = 1`}}, "--track-files", "--interceptor", fickle)...)
 	_, stderr := l.interpose(0, "run", "--resume")
 	l.contains(stderr, "an interceptor's state was not rebuilt")
 	all := l.all()
-	l.equal("the fresh rollout", []any{outcome(all[2]), all[2].ResumedFrom, sampled.Load()}, []any{"completed 1", "", int32(4)})
+	l.equal("the fresh rollout", []any{outcome(all[2]), all[2].ResumedFrom, len(l.model.Requests())}, []any{"completed 1", "", 6})
 }
