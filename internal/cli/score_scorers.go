@@ -112,7 +112,8 @@ func scorerHost(cmd *cobra.Command) adapter.Host {
 // variables that the user would: a judge needs its network and its key.
 func commandScorer(name, script string) rollout.Scorer {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "INTERPOSE_MODEL_KEY=") || strings.HasPrefix(entry, "INTERPOSE_ADMIN_KEY=")
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "INTERPOSE_") && strings.HasSuffix(name, "_KEY") && name != "INTERPOSE_JUDGE_KEY"
 	})
 	return rollout.Scorer{Name: name, Score: func(ctx context.Context, t *trace.Trace, workspace string) ([]trace.Score, error) {
 		input, err := json.Marshal(t)

@@ -32,6 +32,7 @@ type serveFlags struct {
 	hostFlags
 
 	listen, publicURL, pprof    string
+	sessionHeader               string
 	tlsCert, tlsKey             string
 	idle, drainLimit, drainIdle time.Duration
 	allowRuns, exitWithStdin    bool
@@ -49,6 +50,10 @@ POST /api/rollouts opens a rollout and returns the URL and key for its agent;
 a random one. When it is ready, serve prints one line of JSON with its "url",
 and "admin_key" if it made the key.
 
+With --session-header, all agents share the server's own URL and the key
+$INTERPOSE_SESSION_KEY, and each new value of that header opens a rollout. If the
+variable is not set, the line has a random "session_key".
+
 --harness FILE.toml describes those agents, and needs no --allow-runs.
 
 Without --model-url it only guards tools: agents ask /tool and use their own model.`,
@@ -61,6 +66,7 @@ Without --model-url it only guards tools: agents ask /tool and use their own mod
 	flags.SortFlags = false
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8787", "`HOST:PORT` to serve on; port 0 picks one")
 	flags.StringVar(&f.publicURL, "public-url", "", "the `URL` at which agents reach this server (default: the one that the trainer used)")
+	flags.StringVar(&f.sessionHeader, "session-header", "", "also serve the model routes at the root, where each new value of this `HEADER` opens a rollout")
 	flags.StringVar(&f.tlsCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `FILE`")
 	flags.StringVar(&f.tlsKey, "tls-key", "", "the PEM `FILE` with the key of --tls-cert")
 	flags.DurationVar(&f.idle, "idle-timeout", time.Hour, "seal a rollout as timeout after this `DURATION` without a request; 0 means never")
@@ -98,13 +104,22 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	}
 	defer listener.Close()
 	ready := struct {
-		URL      string `json:"url"`
-		AdminKey string `json:"admin_key,omitempty"`
-		Pprof    string `json:"pprof,omitempty"`
+		URL        string `json:"url"`
+		AdminKey   string `json:"admin_key,omitempty"`
+		SessionKey string `json:"session_key,omitempty"`
+		Pprof      string `json:"pprof,omitempty"`
 	}{URL: address}
 	adminKey := strings.TrimSpace(os.Getenv("INTERPOSE_ADMIN_KEY"))
 	if adminKey == "" {
 		ready.AdminKey = rand.Text()
+	}
+	sessions := control.Sessions{Header: f.sessionHeader, Key: strings.TrimSpace(os.Getenv("INTERPOSE_SESSION_KEY")), ModelName: flagText(cmd, "model")}
+	if sessions.Header != "" && sessions.Key == "" {
+		sessions.Key = rand.Text()
+		ready.SessionKey = sessions.Key
+	}
+	if err := sessions.Check(adminKey); err != nil {
+		return usageError{err}
 	}
 	if f.pprof != "" {
 		profiles, err := net.Listen("tcp", f.pprof)
@@ -128,7 +143,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	cfg := control.Config{
 		Store: proxy.store, Server: proxy.server, Defaults: proxy.defaults, Metrics: proxy.metrics, Logger: logs,
 		AdminKey: cmp.Or(adminKey, ready.AdminKey), PublicURL: strings.TrimRight(f.publicURL, "/"),
-		MaxBody: f.server.config.MaxBody, IdleTimeout: f.idle, Approvals: proxy.approvals, Profile: profile,
+		MaxBody: f.server.config.MaxBody, IdleTimeout: f.idle, Approvals: proxy.approvals, Profile: profile, Sessions: sessions,
 	}
 	if f.allowRuns {
 		var stop func()

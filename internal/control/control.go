@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,8 @@ type Config struct {
 	Server *interception.Server
 	// AdminKey opens the routes under /api/. It must not be empty.
 	AdminKey string
+	// Sessions is the zero value unless the model routes are also served at the root.
+	Sessions Sessions
 	// Defaults holds the options of a rollout whose request sets none.
 	Defaults run.Defaults
 	// Profile describes the agent of a hosted rollout whose request names no harness.
@@ -73,6 +76,8 @@ type API struct {
 	draining bool
 	hosted   map[string]*hosted
 	runs     map[string]*submission
+	// opening holds, for each session that is being opened, a channel that is closed when that is over.
+	opening map[string]chan struct{}
 }
 
 // New returns the API. The caller closes it before the server and the store.
@@ -80,7 +85,11 @@ func New(cfg Config) (*API, error) {
 	if cfg.AdminKey == "" {
 		return nil, errors.New("the control API needs an admin key")
 	}
+	if err := cfg.Sessions.Check(cfg.AdminKey); err != nil {
+		return nil, err
+	}
 	a := &API{cfg: cfg, routes: echo.New(), hosted: map[string]*hosted{}, runs: map[string]*submission{}}
+	a.opening = map[string]chan struct{}{}
 	a.reading = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 
@@ -97,6 +106,7 @@ func New(cfg Config) (*API, error) {
 	e.POST("/api/rollouts/:id/scores", a.addScore)
 	e.GET("/api/rollouts/:id/samples", a.getSamples)
 	e.GET("/api/rollouts/:id/credit", a.getCredit)
+	e.GET("/api/sessions/:id", a.getSession)
 	e.GET("/api/model", a.getModel)
 	e.PUT("/api/model", a.putModel)
 	e.GET("/api/approvals", a.listApprovals)
@@ -113,20 +123,24 @@ func New(cfg Config) (*API, error) {
 }
 
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if strings.HasPrefix(r.URL.Path, "/r/") {
+	switch {
+	case strings.HasPrefix(r.URL.Path, "/r/"):
 		a.cfg.Server.ServeHTTP(w, r)
-		return
+	case a.isForSession(r.URL.Path):
+		a.serveSession(w, r)
+	default:
+		a.routes.ServeHTTP(w, r)
 	}
-	a.routes.ServeHTTP(w, r)
 }
 
-// authenticate asks for the admin key on all but the routes that it lists, so a
-// new route is closed until it is named here.
+// keyless lists the routes that need no key. A new route is closed until it is named here.
+var keyless = []string{"/healthz", "/metrics", "/openapi.json"}
+
+// authenticate asks for the admin key.
 func (a *API) authenticate(next echo.HandlerFunc) echo.HandlerFunc {
 	want := sha256.Sum256([]byte(a.cfg.AdminKey))
 	return func(c echo.Context) error {
-		switch c.Path() {
-		case "/healthz", "/metrics", "/openapi.json":
+		if slices.Contains(keyless, c.Path()) {
 			return next(c)
 		}
 		scheme, key, _ := strings.Cut(c.Request().Header.Get("Authorization"), " ")
@@ -135,7 +149,7 @@ func (a *API) authenticate(next echo.HandlerFunc) echo.HandlerFunc {
 		if subtle.ConstantTimeCompare(got[:], want[:]) != 1 || !strings.EqualFold(scheme, "Bearer") {
 			c.Response().Header().Set("WWW-Authenticate", "Bearer")
 			return refuse(http.StatusUnauthorized, "send the admin key as \"Authorization: Bearer KEY\"; "+
-				"a rollout's key opens only the routes under that rollout's url")
+				"a rollout's key and the session key open only the routes that agents use")
 		}
 		return next(c)
 	}

@@ -66,7 +66,7 @@ var idInPath = regexp.MustCompile(`^(/api/\w+/)[^/]+`)
 // conform holds one real exchange to the document.
 func conform(t *testing.T, req *http.Request, body string, resp *http.Response, reply []byte) {
 	t.Helper()
-	if strings.HasPrefix(req.URL.Path, "/r/") {
+	if strings.HasPrefix(req.URL.Path, "/r/") || strings.HasPrefix(req.URL.Path, "/v1") {
 		return
 	}
 	path, method := idInPath.ReplaceAllString(req.URL.Path, "$1{id}"), strings.ToLower(req.Method)

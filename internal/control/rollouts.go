@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"math"
 	"net/http"
@@ -31,7 +32,8 @@ func (a *API) openRollout(c echo.Context) error {
 	var spec run.Spec
 	var given json.RawMessage
 	var harness string
-	if err := a.readSpec(c, &spec, fields{"task": &given, "harness": &harness}); err != nil {
+	var value *label
+	if err := a.readSpec(c, &spec, fields{"task": &given, "harness": &harness, "session": &value}); err != nil {
 		return err
 	}
 	if spec.ForksSeveralTurns() {
@@ -46,13 +48,17 @@ func (a *API) openRollout(c echo.Context) error {
 	if json.Unmarshal(opts.Task, &task) == nil && task.ID != "" {
 		opts.TaskID = string(task.ID)
 	}
-	session, err := a.cfg.Server.Open(c.Request().Context(), opts)
+	var session *interception.Session
+	var err error
+	if value == nil {
+		session, err = a.host(c.Request().Context(), opts)
+	} else {
+		opts.Enforce = cmp.Or(spec.Enforce, interception.Withhold) // the root has no /tool
+		session, err = a.openAhead(c.Request().Context(), string(*value), opts)
+	}
 	if err != nil {
 		return err
 	}
-	a.mu.Lock()
-	a.hosted[session.ID()] = &hosted{session: session}
-	a.mu.Unlock()
 
 	url, key := cmp.Or(a.cfg.PublicURL, c.Scheme()+"://"+c.Request().Host)+session.Path(), session.Key()
 	return c.JSON(http.StatusCreated, map[string]any{
@@ -64,6 +70,18 @@ func (a *API) openRollout(c echo.Context) error {
 			"INTERPOSE_URL": url, "INTERPOSE_API_KEY": key,
 		},
 	})
+}
+
+// host opens a rollout whose agent the trainer runs.
+func (a *API) host(ctx context.Context, opts interception.Options) (*interception.Session, error) {
+	session, err := a.cfg.Server.Open(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.hosted[session.ID()] = &hosted{session: session}
+	return session, nil
 }
 
 var (
@@ -128,7 +146,7 @@ func (a *API) claim(h *hosted, end trace.Ending, reward *float64) error {
 	}
 	h.claimed = true
 	// The reason is often an exception's text.
-	end.Reason = redact.Secrets(end.Reason, h.session.Key(), a.cfg.AdminKey)
+	end.Reason = redact.Secrets(end.Reason, h.session.Key(), a.cfg.AdminKey, a.cfg.Sessions.Key)
 	return a.seal(h, end)
 }
 

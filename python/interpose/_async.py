@@ -124,6 +124,7 @@ class AsyncServer:
         self._blocking = blocking
         self.url = blocking.url
         self.admin_key = blocking.admin_key
+        self.session_key = blocking.session_key
 
     start = staticmethod(_opens_server(Server.start))
     connect = staticmethod(_opens_server(Server.connect))
@@ -132,6 +133,8 @@ class AsyncServer:
     fork = _streams(Server.fork)
     replay = _streams(Server.replay)
     close = _awaitable(Server.close)
+    session = _awaitable(Server.session)
+    seal = _awaitable(Server.seal)
     trace = _awaitable(Server.trace)
     credit = _awaitable(Server.credit)
     rows = _awaitable(Server.rows)

@@ -28,6 +28,8 @@ class Server:
     def __init__(self, url: str, admin_key: str, tls: ssl.SSLContext | None, embedded: Embedded | None) -> None:
         self.url = url
         self.admin_key = admin_key
+        self.session_key = embedded.session_key if embedded else os.environ.get("INTERPOSE_SESSION_KEY")
+        """The API key of the one base URL, `url + "/v1"`, that a server has with `session_header=`."""
         self._http = Transport(url, admin_key, tls)
         self._embedded = embedded
 
@@ -71,6 +73,7 @@ class Server:
         harness: str | os.PathLike[str] | None = None,
         fork: tuple[str, int] | None = None,
         replay: str | None = None,
+        session: str | None = None,
         group: str | None = None,
         metadata: Any = None,
         enforce: Literal["hook", "withhold"] | None = None,
@@ -82,7 +85,8 @@ class Server:
         """Open a rollout for an agent of your own. Use it in a `with` block, which seals it.
 
         With `fork=(id, k)`, the agent's first k requests get that rollout's recorded replies, then the model's.
-        With `replay=id` they all do. `harness` is the profile file that describes the agent.
+        With `replay=id` they all do. `harness` is the profile file that describes the agent. `session` is a value
+        of the server's `session_header`, whose requests then go to this rollout.
         """
         opened = self._post(
             "/api/rollouts",
@@ -90,6 +94,7 @@ class Server:
             harness=harness and os.fspath(harness),
             fork=fork and {"id": fork[0], "turn": fork[1]},
             replay=replay,
+            session=session,
             group=group,
             metadata=metadata,
             enforce=enforce,
@@ -202,6 +207,23 @@ class Server:
             fields["timeout"] = fields["timeout"].total_seconds()
         return self._http.call("POST", path, **fields)
 
+    def session(self, value: str) -> Summary:
+        """Return the rollout that a value of the server's `session_header` has opened."""
+        return Summary.from_json(self._http.call("GET", "/api/sessions/" + quote(value, safe="")))
+
+    def seal(
+        self,
+        rollout_id: str,
+        *,
+        reward: float | None = None,
+        status: Status | None = None,
+        cause: str | None = None,
+        reason: str | None = None,
+    ) -> Summary:
+        """Seal a rollout of an agent of your own by its ID, as `Session.seal` does."""
+        fields = {"reward": None if reward is None else float(reward), "status": status, "cause": cause}
+        return Summary.from_json(self._http.call("POST", _path(rollout_id) + "/seal", reason=reason, **fields))
+
     def trace(self, rollout_id: str) -> Trace:
         """Return all that is recorded of a rollout."""
         return Trace.from_json(self._http.call("GET", _path(rollout_id)))
@@ -303,10 +325,9 @@ class Session(Endpoint):
         reason: str | None = None,
     ) -> Summary:
         """End the rollout, unless it has ended, and return its summary. Repeating this changes nothing."""
-        fields = {"reward": None if reward is None else float(reward), "status": status, "cause": cause}
-        reply = self._server._http.call("POST", _path(self.id) + "/seal", reason=reason, **fields)
+        summary = self._server.seal(self.id, reward=reward, status=status, cause=cause, reason=reason)
         self._sealed = True
-        return Summary.from_json(reply)
+        return summary
 
     def score(self, name: str, value: float, weight: float = 1, *, note: str = "") -> Summary:
         """Add a score, before or after the seal. The latest of each name counts. `note` says why."""

@@ -88,6 +88,7 @@ class Embedded:
             ready = json.loads(line)
             self.url: str = ready["url"]
             self.admin_key: str = ready.get("admin_key") or env["INTERPOSE_ADMIN_KEY"]
+            self.session_key: str | None = ready.get("session_key") or env.get("INTERPOSE_SESSION_KEY")
             self.close = stack.pop_all().close
 
     def _relay_logs(self) -> None:
