@@ -145,12 +145,14 @@ func (j *judge) run(ctx context.Context, st stage) *ending.Report {
 func (j *judge) runOne(ctx context.Context, st stage, ic *Interceptor) (end *ending.Report, final bool) {
 	receipt := trace.Receipt{Interceptor: ic.Name, Event: st.event, ToolCallID: st.toolCallID, Started: time.Now()}
 	bound := st.bind(ic)
+	backToOwnModels := j.time.waitingForAnyModel()
 	done := func() {}
 	if !isEnvironments(st.event) { // whose time is the policy's, like that of the agent's own tools
 		done = j.time.intercepting()
 	}
 	actions, err := invoke(ctx, cmp.Or(ic.Timeout, DefaultTimeout), bound.run)
 	done()
+	backToOwnModels()
 	receipt.DurationMS = float64(time.Since(receipt.Started).Microseconds()) / 1000
 	if ctx.Err() != nil {
 		return ending.Stopped.Because("ended while " + ic.Name + " was running"), true

@@ -42,7 +42,7 @@ func Check(ctx context.Context, t *trace.Trace, interceptors []Interceptor) ([]F
 	c := newChecker(t)
 	profile, _ := agent.Find(t.Harness) // a profile's file may be on another machine
 	rollout := &Rollout{Header: t.Header, ctx: open, tools: cmp.Or(profile, agent.Generic).Tools()}
-	c.judge = judge{chain: chain, conv: conversation.New(), rollout: rollout, person: new(person), time: &timeUse{clock: new(clock)}, observe: c.observe}
+	c.judge = judge{chain: chain, conv: conversation.New(), rollout: rollout, person: new(person), time: &timeUse{clock: relay{clock: new(clock)}, anyModel: new(clock)}, observe: c.observe}
 
 	if len(t.Files) > 0 {
 		c.judge.files = files.NewLog(t.Files)

@@ -34,8 +34,12 @@ const (
 // Config is what all rollouts of a [Server] share.
 type Config struct {
 	// Store records the rollouts. It is required, and the caller closes it.
-	Store        *storage.Store
-	Model        Model
+	Store *storage.Store
+	// Model is the default. If its Name is a key of Models, that model is the default instead.
+	Model Model
+	// Models holds further models, by the names that [Options] choose them by. Each has its
+	// own pause and version. One whose Name is empty is asked for by its key.
+	Models       map[string]Model
 	Interceptors []Interceptor
 	// Environment, if not nil, gives every rollout tools, a user or rewards.
 	Environment *Environment
@@ -91,6 +95,10 @@ type Options struct {
 	Profile string
 	// Enforce is [Withhold] if empty.
 	Enforce Enforce
+	// NamedModel chooses one of [Config.Models] in place of the default. AgentModels does so
+	// for the requests of single agents, by the names that they give in X-Interpose-Agent.
+	NamedModel  string
+	AgentModels map[string]string
 	// Sampling is imposed on every request, whatever the harness asks for.
 	Sampling Sampling
 	// MaxTurns limits the replies that are sampled, hidden ones included, and
@@ -99,8 +107,8 @@ type Options struct {
 	// means no limit.
 	MaxTurns       int
 	MaxTokensTotal int
-	// Timeout ends the rollout with that status. Time for which the model is paused,
-	// or a person is being asked, does not count. Zero means never.
+	// Timeout ends the rollout with that status. Time for which one of its models is
+	// paused, or a person is being asked, does not count. Zero means never.
 	Timeout time.Duration
 	// Replay, if not nil, starts the rollout from a recorded one.
 	Replay *Replay

@@ -82,18 +82,22 @@ const (
 
 // timeUse follows where a rollout's time goes, to tell whose doing it is if the
 // deadline passes. It has a lock of its own, since a deadline does not wait for the
-// gate. All times are on the rollout's clock, which stands still while the model is
-// paused and while a person is being asked.
+// gate. All times are on the rollout's clock, which stands still while one of its
+// models is paused and while a person is being asked.
 type timeUse struct {
-	clock *clock
-	began time.Duration
+	// anyModel stands still while any of the server's models is paused. The rollout goes
+	// by it while the user's code runs, since that may ask any of them.
+	anyModel *clock
+	began    time.Duration
 
-	mu sync.Mutex
+	mu    sync.Mutex
+	clock relay
 	// calls counts the model calls under way. The rollout has been waiting for the
 	// model since silentSince, and longestSilence is the longest wait that output ended.
 	calls                       int
 	silentSince, longestSilence time.Duration
-	heard                       bool
+	// heard says that the model has given something in this part, and everHeard in any.
+	heard, everHeard bool
 	// failure is the fault of the latest attempt, until the model gives something.
 	// lost sums the time that such attempts took.
 	failure string
@@ -159,6 +163,7 @@ func (u *timeUse) Heard() {
 	u.at(func(now time.Duration) {
 		u.longestSilence = max(u.longestSilence, now-u.silentSince)
 		u.silentSince, u.heard, u.failure = now, true, ""
+		u.everHeard = true
 	})
 }
 
@@ -168,6 +173,13 @@ func (u *timeUse) Failed(message string) {
 		u.lost += now - u.silentSince
 		u.silentSince, u.failure = now, message
 	})
+}
+
+// waitingForAnyModel makes the pause of any model stop the rollout's clock, until done is called.
+func (u *timeUse) waitingForAnyModel() (done func()) {
+	var own *clock
+	u.at(func(time.Duration) { own = u.clock.goBy(u.anyModel) })
+	return func() { u.at(func(time.Duration) { u.clock.goBy(own) }) }
 }
 
 // intercepting counts the time until done is called as an interceptor's.

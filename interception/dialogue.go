@@ -50,7 +50,7 @@ func newDialogue(s *Session, rollout *Rollout, tracker files.Tracker, succession
 	server := s.server
 	d := &dialogue{ctx: s.ctx, server: server, opts: &s.opts, profile: s.profile, conv: conversation.New(), attempts: attempts{}, last: &s.last}
 	d.conv.KeepDecoded = server.chain.handles(onRequest)
-	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, env: server.env, person: &server.person, secrets: []string{s.key, server.cfg.Model.Key}, log: s.log, time: s.time}
+	d.judge = judge{chain: server.chain, conv: d.conv, rollout: rollout, env: server.env, person: &server.person, secrets: append(server.models.keys(), s.key), log: s.log, time: s.time}
 
 	d.files, d.succession = newTracking(d, tracker, s.rec), succession
 
@@ -73,8 +73,8 @@ func newDialogue(s *Session, rollout *Rollout, tracker files.Tracker, succession
 	if succession != nil {
 		cfg.Committed, succession.startClock = succession.Committed, s.startClock
 	}
-	if r.Live && server.cfg.Model.Splice {
-		cfg.Splicer = server.upstream
+	if own := s.samplers.of("").model; r.Live && own.Splice && !own.Frozen {
+		cfg.Splicer = own.client
 	}
 	player, err := replay.New(cfg, d.conv)
 	if err != nil {

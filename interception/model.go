@@ -48,6 +48,9 @@ type Model struct {
 	// OverflowTexts adds to the wordings by which an error is known to say that the
 	// context is full. Case does not matter.
 	OverflowTexts []string
+
+	// Frozen keeps the model's turns out of training rows. Engine and Splice are then ignored.
+	Frozen bool
 }
 
 func (m Model) connect(ctx context.Context, log zerolog.Logger) (*upstream.Client, error) {

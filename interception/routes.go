@@ -160,7 +160,7 @@ func readRequest(s *Session, c *caller, reader *dialect.Reader) (request, *diale
 		return request{}, refusal
 	}
 	req.Habits = sender.Wire
-	native := s.server.cfg.Model.Native
+	native := !s.reader.ForChat
 	releaseBody := func() {
 		if !native { // a native request is written from the harness's own bytes
 			req.Release()
@@ -212,9 +212,10 @@ func serveCount(s *Session, c *caller) *dialect.Error {
 	const bytesPerToken = 4
 	count := (size + bytesPerToken - 1) / bytesPerToken
 	if !s.server.chain.handles(onRequest) && !s.server.chain.handles(onToolResult) {
-		out, err := req.Count(s.sampler.imposed)
+		sampler := s.samplers.of(req.Label.Agent)
+		out, err := req.Count(sampler.imposed)
 		if err == nil {
-			count, err = s.sampler.route.CountTokens(c.r.Context(), out)
+			count, err = sampler.route.CountTokens(c.r.Context(), out)
 		}
 		if err != nil {
 			return asError(err)
@@ -225,7 +226,7 @@ func serveCount(s *Session, c *caller) *dialect.Error {
 }
 
 func serveModels(s *Session, c *caller) *dialect.Error {
-	c.json(dialect.Models(c.dialect, s.server.upstream.ModelName(c.r.Context())))
+	c.json(dialect.Models(c.dialect, s.samplers.of("").model.client.ModelName(c.r.Context())))
 	return nil
 }
 

@@ -13,8 +13,9 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// sampler calls the model for one rollout. It needs no lock.
+// sampler calls one model for one rollout. It needs no lock.
 type sampler struct {
+	model *model
 	route *upstream.Route
 	time  *timeUse
 	// imposed holds the rollout's model and sampling.
@@ -32,7 +33,7 @@ type sample struct {
 
 // sample sends a prompt upstream, and takes the whole reply.
 func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p prompt) sample {
-	record := trace.ModelCall{Dialect: placed.Dialect.Name(), Started: time.Now()}
+	record := trace.ModelCall{Dialect: placed.Dialect.Name(), NamedModel: s.model.alias, Started: time.Now()}
 	imposed := s.imposed
 	imposed.Sampling = merged(imposed.Sampling, p.sampling)
 	imposed.Tools, imposed.Served = p.tools, p.served
@@ -58,6 +59,9 @@ func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p p
 	}
 	record.Ended = time.Now()
 	record.Usage, record.FinishReason, record.Untrainable = result.Reply.Usage, result.Reply.FinishReason, result.Untrainable
+	if s.model.Frozen {
+		record.Untrainable = "its model is not trainable"
+	}
 	return sample{Result: result, record: record, discarded: discarded}
 }
 

@@ -79,7 +79,7 @@ func (s *Session) windUp(ctx context.Context, stop *ending.Report) {
 
 	s.dialogue.judge.rollout.latest.Store(nil)
 	s.dialogue, s.last.failure = nil, nil
-	s.sampler.route.Close()
+	s.samplers.close()
 	if !s.environmentScores() {
 		s.Release()
 	}

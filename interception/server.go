@@ -24,7 +24,6 @@ import (
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/files"
-	"github.com/interpose/interpose/internal/upstream"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -41,10 +40,10 @@ type Server struct {
 	cfg        Config
 	chain      chain
 	env        *environment
-	upstream   *upstream.Client
+	models     models
 	metrics    *metrics
 	routes     http.Handler
-	clock      clock
+	clocks     clocks
 	blindSpots blindSpots
 	person     person
 	// tracks and watch are what the Config and the interceptors together ask for.
@@ -92,7 +91,7 @@ func NewServer(ctx context.Context, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.upstream, err = cfg.Model.connect(ctx, cfg.Logger)
+	s.models, err = connectModels(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +111,11 @@ func (s *Server) Intercepts() bool { return len(s.chain) > 0 }
 func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 	tracker := files.TrackerOf(ctx)
 	succession := opts.succeed(tracker != nil)
-	if err := opts.complete(s.cfg.Model.Name); err != nil {
+	chosen, err := s.models.choose(opts)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
+	}
+	if err := opts.complete(cmp.Or(chosen[""].alias, chosen[""].Name)); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOptions, err)
 	}
 	profile, err := opts.profile()
@@ -129,7 +132,7 @@ func (s *Server) Open(ctx context.Context, opts Options) (*Session, error) {
 		return nil, err
 	}
 	defer s.opens.Done()
-	session, err := s.newSession(opts, profile, tracker, succession)
+	session, err := s.newSession(opts, profile, chosen, tracker, succession)
 	s.mu.Lock()
 	s.opening--
 	if err == nil {
@@ -221,21 +224,18 @@ func (o *Options) profile() (*agent.Profile, error) {
 // maxTimeout keeps a deadline from overflowing.
 const maxTimeout = math.MaxInt64 / 2
 
-func (s *Server) newSession(opts Options, profile *agent.Profile, tracker files.Tracker, succession *succession) (*Session, error) {
+func (s *Server) newSession(opts Options, profile *agent.Profile, chosen map[string]*model, tracker files.Tracker, succession *succession) (*Session, error) {
 	rec, err := s.cfg.Store.Begin(opts.Header)
 	if err != nil {
 		return nil, fmt.Errorf("begin rollout: %w", err)
 	}
-	used := &timeUse{clock: &s.clock, began: s.clock.now()}
+	used := &timeUse{clock: relay{clock: s.clocks.of(chosen)}, anyModel: s.clocks.of(s.models)}
+	used.began = used.now()
 	session := &Session{
 		server: s, opts: opts, profile: profile, key: s.key(opts.ID), rec: rec, idle: time.Now(), time: used,
-		log:    s.cfg.Logger.With().Str("rollout", opts.ID).Logger(),
-		reader: dialect.Reader{ForChat: !s.cfg.Model.Native},
-		sampler: sampler{
-			time:    used,
-			route:   s.upstream.Route(opts.ID),
-			imposed: dialect.Imposed{Model: s.cfg.Model.Name, Native: s.cfg.Model.Native, Sampling: opts.Sampling},
-		},
+		log:      s.cfg.Logger.With().Str("rollout", opts.ID).Logger(),
+		reader:   dialect.Reader{ForChat: !chosen[""].Native},
+		samplers: newSamplers(chosen, opts, used),
 	}
 	rollout := &Rollout{Header: opts.Header, Workspace: opts.Workspace, Workdir: cmp.Or(opts.Workdir, profile.Workdir), Home: opts.Home, tools: profile.Tools()}
 	rollout.ctx, session.endRollout = context.WithCancel(context.Background())
@@ -297,6 +297,6 @@ func (s *Server) Close(ctx context.Context) error {
 	}
 	wg.Wait()
 	s.blindSpots.warnIfNoCalls()
-	s.upstream.Close()
+	s.models.close()
 	return cmp.Or(errs...)
 }

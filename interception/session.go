@@ -20,17 +20,17 @@ import (
 // Session is one open rollout: its life from start to seal, and the gate that its
 // requests pass one at a time. Its methods are safe for concurrent use.
 type Session struct {
-	server  *Server
-	opts    Options
-	profile *agent.Profile
-	rollout *Rollout
-	key     string
-	rec     *storage.Recorder
-	log     zerolog.Logger
-	sampler sampler
-	reader  dialect.Reader
-	time    *timeUse
-	tracked bool
+	server   *Server
+	opts     Options
+	profile  *agent.Profile
+	rollout  *Rollout
+	key      string
+	rec      *storage.Recorder
+	log      zerolog.Logger
+	samplers samplers
+	reader   dialect.Reader
+	time     *timeUse
+	tracked  bool
 
 	// ctx is cancelled by the rollout's ending. Turns run under it, and not under
 	// their request's context: a client that hangs up does not cancel its turn.

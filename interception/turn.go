@@ -74,7 +74,7 @@ func (s *Session) turn(req request) (out outcome) {
 		// 3. Sample, with the gate open.
 		var sample sample
 		d.turns++
-		s.meanwhile(func() { sample = s.sampler.sample(s.ctx, placed, prompt) })
+		s.meanwhile(func() { sample = s.samplers.of(placed.Label.Agent).sample(s.ctx, placed, prompt) })
 		d.last.note(placed, sample, attempt.orphaned())
 		d.noteFailures(sample.discarded...)
 		if sample.err != nil {

@@ -1,10 +1,5 @@
 package interception
 
-import (
-	"sync"
-	"time"
-)
-
 // ModelState is where a weight update stands.
 type ModelState struct {
 	// Version is recorded with each call that is dispatched from now on. While it
@@ -23,49 +18,27 @@ type ModelUpdate struct {
 	Paused  *bool
 }
 
-// UpdateModel pauses or resumes model calls, and sets the version of the
+// UpdateModel pauses or resumes calls to the default model, and sets the version of its
 // weights. It does not wait for calls in flight. A call that the engine aborts
 // meanwhile is sampled again after the pause, and uses up no retry. A pause does
 // not count toward a rollout's Timeout.
-func (s *Server) UpdateModel(u ModelUpdate) ModelState {
-	c := &s.clock
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	state := ModelState(s.upstream.Update(u.Version, u.Paused))
-	c.advance()
-	c.paused = state.Paused
+func (s *Server) UpdateModel(u ModelUpdate) ModelState { return s.update(s.models[""], u) }
+
+// UpdateNamedModel is [Server.UpdateModel] for one of [Config.Models], or with no name
+// for the default. An empty update only reads the state.
+func (s *Server) UpdateNamedModel(name string, u ModelUpdate) (ModelState, error) {
+	m, err := s.models.find(name)
+	if err != nil {
+		return ModelState{}, err
+	}
+	return s.update(m, u), nil
+}
+
+func (s *Server) update(m *model, u ModelUpdate) ModelState {
+	state := ModelState(m.client.Update(u.Version, u.Paused))
+	s.clocks.follow()
 	return state
 }
 
 // ModelState returns the state that [Server.UpdateModel] has left.
 func (s *Server) ModelState() ModelState { return s.UpdateModel(ModelUpdate{}) }
-
-// clock measures the time for which the model was not paused. Without it, a long
-// weight update would time rollouts out, and they would be scored unfinished.
-type clock struct {
-	mu      sync.Mutex
-	paused  bool
-	read    time.Time
-	elapsed time.Duration
-}
-
-func (c *clock) advance() {
-	now := time.Now()
-	if !c.paused && !c.read.IsZero() {
-		c.elapsed += now.Sub(c.read)
-	}
-	c.read = now
-}
-
-func (c *clock) now() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.advance()
-	return c.elapsed
-}
-
-func (c *clock) isPaused() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.paused
-}

@@ -174,6 +174,9 @@ func (s *site) runStep(ctx context.Context, step step, before trace.Summary) []t
 	}
 	named, note := false, ""
 	for i, score := range scores {
+		if score.Name != "" {
+			score.Name = score.FullName()
+		}
 		if score.Name == step.name {
 			named, note = true, score.Note
 		}

@@ -25,6 +25,8 @@ BEGIN SELECT RAISE(ABORT, 'the rollout is sealed'); END;
 
 -- Why the score is what it is.
 ALTER TABLE scores ADD COLUMN note TEXT NOT NULL DEFAULT '';
+-- The agent whose reward it counts toward, if it is not the rollout's.
+ALTER TABLE scores ADD COLUMN agent TEXT NOT NULL DEFAULT '';
 
 -- All that is left of a rollout that was pruned. n is the one that it had in rollouts.
 CREATE TABLE tombstones (
@@ -46,7 +48,8 @@ CREATE TABLE tombstones (
 	task_hash    INTEGER NOT NULL,
 	seeds        TEXT, -- JSON: its settings, less all but the seeds and the conditions
 	turns        INTEGER,
-	model_version TEXT
+	model_version TEXT,
+	agent_rewards TEXT -- JSON
 );
 CREATE INDEX tombstones_by_run ON tombstones (run);
 CREATE INDEX tombstones_by_group ON tombstones (group_id);

@@ -186,8 +186,10 @@ func readSummaries(blobs *blobReader, rows []int64) ([]trace.Summary, error) {
 		row int64
 		storedScore
 	}
-	scores, err := collect(blobs.q, func(s *scoreRow) []any { return []any{&s.row, &s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault} },
-		`SELECT rollout, name, value, weight, error, fault FROM scores WHERE rollout`+inList+` ORDER BY added, n`, list(rows))
+	scores, err := collect(blobs.q, func(s *scoreRow) []any {
+		return []any{&s.row, &s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault, &s.Agent}
+	},
+		`SELECT rollout, name, value, weight, error, fault, agent FROM scores WHERE rollout`+inList+` ORDER BY added, n`, list(rows))
 	if err != nil {
 		return nil, err
 	}
@@ -210,7 +212,7 @@ func (r *summaryRow) summary(blobs *blobReader) (s trace.Summary, err error) {
 	if r.forkedFrom.Valid {
 		s.ForkedFrom = &trace.ForkPoint{ID: r.forkedFrom.String, Turn: r.forkedTurn.V}
 	}
-	s.Reward = r.scores.reward(s.Ending)
+	s.Reward, s.AgentRewards = r.scores.reward(s.Ending), trace.AgentRewards(s.Ending, r.scores.scores())
 	s.Scores, s.ScoreErrors, s.Metrics = map[string]float64{}, map[string]string{}, map[string]float64{}
 	for _, score := range r.scores {
 		delete(s.Scores, score.Name)

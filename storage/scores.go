@@ -42,7 +42,7 @@ func addScores(tx *writeTx, row int64, scores ...trace.Score) error {
 		if len(all) > 0 {
 			added = max(added, all[len(all)-1].added+1)
 		}
-		score.Note = endOf(score.Note)
+		score.Name, score.Note = score.FullName(), endOf(score.Note)
 		all, err = putScore(tx, row, all, storedScore{score, added})
 		if err != nil {
 			return err
@@ -68,12 +68,21 @@ type storedScore struct {
 // scoreLog is a rollout's scores, oldest first.
 type scoreLog []storedScore
 
-func (l scoreLog) reward(end trace.Ending) *float64 {
+func (l scoreLog) reward(end trace.Ending) *float64 { return trace.Reward(end, l.scores()) }
+
+func (l scoreLog) scores() []trace.Score {
 	scores := make([]trace.Score, len(l))
 	for i, s := range l {
 		scores[i] = s.Score
 	}
-	return trace.Reward(end, scores)
+	return scores
+}
+
+// overflows reports whether the rollout's reward, or an agent's, is too large for a number.
+func (l scoreLog) overflows() bool {
+	finished := ending.Finished.Because("").Ending()
+	sums := slices.AppendSeq([]*float64{l.reward(finished)}, maps.Values(trace.AgentRewards(finished, l.scores())))
+	return slices.ContainsFunc(sums, func(sum *float64) bool { return sum != nil && !finite(*sum) })
 }
 
 // notes returns the note of each name's latest score, for those that have one.
@@ -91,9 +100,9 @@ func (l scoreLog) notes() map[string]string {
 
 func readScores(q querier, row int64) (scoreLog, error) {
 	return collect(q, func(s *storedScore) []any {
-		return []any{&s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault, &s.Note, &s.added}
+		return []any{&s.Name, &s.Value, &s.Weight, &s.Error, &s.Fault, &s.Note, &s.Agent, &s.added}
 	},
-		`SELECT name, value, weight, error, fault, note, added FROM scores WHERE rollout = ? ORDER BY added, n`, row)
+		`SELECT name, value, weight, error, fault, note, agent, added FROM scores WHERE rollout = ? ORDER BY added, n`, row)
 }
 
 // putScore adds s to a rollout that has these scores, and returns them all.
@@ -105,12 +114,12 @@ func putScore(tx *writeTx, row int64, scores scoreLog, s storedScore) (scoreLog,
 	// A merge may bring a score that is older than those at hand.
 	scores = append(scores, s)
 	slices.SortStableFunc(scores, func(a, b storedScore) int { return cmp.Compare(a.added, b.added) })
-	if sum := scores.reward(ending.Finished.Because("").Ending()); sum != nil && !finite(*sum) {
+	if scores.overflows() {
 		return nil, fmt.Errorf("score %q: the weighted sum is too large for a number", s.Name)
 	}
 	reward := scores.reward(end)
-	n, err := tx.insert(`INSERT INTO scores (rollout, name, value, weight, error, fault, note, added, reward) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		row, s.Name, s.Value, s.Weight, s.Error, s.Fault, s.Note, s.added, reward)
+	n, err := tx.insert(`INSERT INTO scores (rollout, name, value, weight, error, fault, note, agent, added, reward) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		row, s.Name, s.Value, s.Weight, s.Error, s.Fault, s.Note, s.Agent, s.added, reward)
 	if err != nil {
 		return nil, err
 	}

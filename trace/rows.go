@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -33,6 +34,7 @@ type Row struct {
 	// TurnRewards has, for each of Nodes, the sum of the rewards that were given to that turn.
 	TurnRewards []float64 `json:"turn_rewards"`
 	// Agent and Model are those of the row's first turn. Agent is empty unless the harness named one.
+	// Reward is that agent's, if it has its own.
 	Agent string `json:"agent"`
 	Model string `json:"model"`
 	// TaskID, Run and Scores are the rollout's. Its rows share the map.
@@ -78,7 +80,8 @@ func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 		}
 		for i, row := range rows {
 			row.Rows, row.TaskID, row.Run, row.Scores = len(rows), t.TaskID, t.Run, scores
-			row.Agent, row.Model = t.Nodes[members[i][0].node].Agent, members[i][0].call.Model
+			row.Agent, row.Model = t.Nodes[members[i][0].node].Agent, cmp.Or(members[i][0].call.NamedModel, members[i][0].call.Model)
+			row.Reward = t.RewardOf(row.Agent)
 			for _, turn := range members[i] {
 				if !turn.trains() {
 					continue
@@ -115,7 +118,7 @@ func (t *Trace) outlines(opts RowOptions) (rows []Row, members [][]*turn) {
 		}
 		reason := next.splitReason()
 		if before := next.before; reason == "" {
-			if before.endsRow && rows[before.row].Branch == branch {
+			if before.endsRow && rows[before.row].Branch == branch && t.canShareRow(before, next) {
 				before.endsRow, next.endsRow, next.row = false, true, before.row
 				members[next.row] = append(members[next.row], next)
 				continue
@@ -129,7 +132,7 @@ func (t *Trace) outlines(opts RowOptions) (rows []Row, members [][]*turn) {
 		members = append(members, []*turn{next})
 		rows = append(rows, Row{
 			RolloutID: t.ID, Group: t.Group, Row: len(rows), Branch: branch,
-			Status: t.Status, Reward: t.Reward, SplitReason: reason,
+			Status: t.Status, SplitReason: reason,
 		})
 	}
 	return rows, members

@@ -83,6 +83,9 @@ type Score struct {
 	Name   string  `json:"name"`
 	Value  float64 `json:"value"`
 	Weight float64 `json:"weight"`
+	// Agent, if set, makes it count toward the reward of that agent's turns, and not
+	// toward the rollout's. See [AgentRewards].
+	Agent string `json:"agent,omitempty"`
 	// Error is set, in place of Value, if the scorer itself failed.
 	Error string `json:"error,omitempty"`
 	// Fault is set if the Error is of one of the special kinds.
@@ -104,7 +107,7 @@ const (
 )
 
 // Tombstone marks the [Summary] of a rollout that was pruned. Of its other fields only
-// the ID, run, task ID, group, start, fork point, ending (without its reason), reward, turns,
+// the ID, run, task ID, group, start, fork point, ending (without its reason), rewards, turns,
 // model version, and the seeds and conditions among its settings are left.
 type Tombstone struct {
 	// Digest is that of the rollout's seal, in hexadecimal.
@@ -123,6 +126,8 @@ type Summary struct {
 	Ended time.Time `json:"ended,omitzero"`
 	// Reward is derived by [Reward].
 	Reward *float64 `json:"reward"`
+	// AgentRewards is derived by [AgentRewards].
+	AgentRewards map[string]*float64 `json:"agent_rewards,omitempty"`
 	// Scores holds the latest value of each score, and ScoreErrors the error of
 	// each whose latest attempt failed.
 	Scores      map[string]float64 `json:"scores"`
@@ -145,7 +150,7 @@ const FaultScore = "scorer_fault"
 // first. It is the fixed reward if there is one. It is nil, never 0, if the
 // rollout is open, failed or was interrupted, has no score that carries weight,
 // or a scorer failed and there is no [FaultScore]. Otherwise it is the weighted
-// sum of each name's latest score. See [Fault] for two exceptions.
+// sum of each name's latest score, but for those of an agent. See [Fault] for two exceptions.
 func Reward(end Ending, scores []Score) *float64 {
 	if end.FixedReward != nil {
 		return end.FixedReward
@@ -160,7 +165,7 @@ func Reward(end Ending, scores []Score) *float64 {
 	sum, weighted, faulted := 0.0, false, false
 	for i, s := range scores {
 		switch {
-		case latest[s.Name] != i:
+		case latest[s.Name] != i, s.Agent != "":
 		case s.Error == "":
 			sum += s.Value * s.Weight
 			weighted = weighted || s.Weight != 0

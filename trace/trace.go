@@ -154,6 +154,8 @@ type ModelCall struct {
 	// Node is the sampled reply. It is nil if the call failed.
 	Node  *int   `json:"node"`
 	Model string `json:"model"`
+	// NamedModel is set if the call went to one of the server's named models.
+	NamedModel string `json:"named_model,omitempty"`
 	// Dialect is the API that the harness spoke: chat, messages or responses.
 	Dialect string `json:"dialect"`
 	// Tools is the list of tools that the model was offered, in Chat Completions form.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/redact"
-	"github.com/interpose/interpose/internal/upstream"
 )
 
 // Host is what interpose lends to the programs that it runs. The zero value
@@ -28,8 +27,8 @@ type Host struct {
 	Secrets []string
 	Judge   Judge
 
-	judgeClient *upstream.Client // set by connect
-	grace       time.Duration    // for tests
+	judgeClient judgeClients  // set by connect
+	grace       time.Duration // for tests
 }
 
 func isOurKey(name string) bool {

@@ -26,6 +26,8 @@ type Judge struct {
 	URL   string
 	Key   string
 	Model string
+	// Named holds further models. A question goes to one if it, or else Model, has its name.
+	Named map[string]interception.Model
 	// Until, if not nil, fails every call once it is done.
 	Until context.Context
 }
@@ -40,7 +42,11 @@ func (h Host) connect(ctx context.Context) (Host, error) {
 	if err != nil {
 		return h, h.judgeError(err)
 	}
-	h.judgeClient = client
+	h.judgeClient = judgeClients{"": client}
+	if err := h.judgeClient.connectNamed(ctx, h); err != nil {
+		h.judgeClient.Close()
+		return h, h.clean(err)
+	}
 	return h, nil
 }
 
@@ -62,7 +68,11 @@ func (h Host) judge(ctx context.Context, r *interception.Rollout, question json.
 	if h.Judge.Until != nil {
 		defer context.AfterFunc(h.Judge.Until, cancel)()
 	}
-	route := h.judgeClient.Route(r.ID)
+	client := h.judgeClient[""]
+	if named, ok := h.Judge.Named[request.Model]; ok {
+		client, request.Model = h.judgeClient[request.Model], named.Name
+	}
+	route := client.Route(r.ID)
 	defer route.Close()
 	result, err := route.Sample(ctx, request, nil)
 	switch {

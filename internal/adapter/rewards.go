@@ -59,7 +59,7 @@ func LoadRewards(ctx context.Context, text string, host Host) (_ *Rewards, err e
 func (r *Rewards) Names() []string {
 	names := make([]string, len(r.functions))
 	for i, f := range r.functions {
-		names[i] = f.Name
+		names[i] = trace.Score{Name: f.Name, Agent: f.Agent}.FullName()
 	}
 	return names
 }
@@ -77,7 +77,7 @@ func (r *Rewards) Score(ctx context.Context, t *trace.Trace, workspace string) [
 	rollout := &interception.Rollout{Header: t.Header, Workspace: workspace}
 	defer r.worker.Release(rollout)
 	if err := r.restore(rollout, t); err != nil {
-		return []trace.Score{ending.FailedScore(r.functions[0].Name, err, err.Error(), false)}
+		return []trace.Score{ending.FailedScore(r.Names()[0], err, err.Error(), false)}
 	}
 	return r.scoreWith(ctx, rollout, t)
 }
@@ -118,6 +118,8 @@ func (r *Rewards) scoreWith(ctx context.Context, rollout *interception.Rollout, 
 			score = ending.FailedScore(f.Name, err, r.host.redact(err.Error()), f.Weight == 0)
 		}
 		score.Weight, score.Note = f.Weight, r.host.redact(cmp.Or(note, judged.String()))
+		score.Agent = f.Agent
+		score.Name = score.FullName()
 		scores = append(scores, score)
 	}
 	metrics := rollout.Metrics()

@@ -35,6 +35,13 @@ is asked for a few short samples.`,
 			if err != nil {
 				return err
 			}
+			named, err := namedModels(cmd)
+			if err != nil {
+				return err
+			}
+			if chosen, ok := named[model.Name]; ok {
+				model = chosen
+			}
 			ctx, failed := cmd.Context(), false
 			report := func(f upstream.Finding) {
 				failed = failed || f.Verdict == upstream.Failure
@@ -60,6 +67,7 @@ is asked for a few short samples.`,
 		},
 	}
 	flags.register(cmd.Flags())
+	registerModels(cmd.Flags())
 	registerSandbox(cmd.Flags(), &boxes)
 	return []*cobra.Command{cmd}
 }

@@ -233,6 +233,13 @@ func printDifference(w io.Writer, d interception.Difference, of int) {
 }
 
 func requireModel(cmd *cobra.Command) error {
+	resumesWithModels := cmd.Flag("resume").Changed && cmd.Flag("models").Changed // the run's record says which
+	if resumesWithModels || isNamedModel(cmd, flagText(cmd, "model")) {
+		return nil
+	}
+	if cmd.Flag("models").Changed && !cmd.Flag("model-url").Changed && !cmd.Flag("model-script").Changed {
+		return usagef("there is no default model: give --model with the NAME of a table [models.NAME], or --model-url URL")
+	}
 	if !cmd.Flag("model-url").Changed && !cmd.Flag("model-script").Changed {
 		return usagef("there is no model: give --model-url URL, or --model-script FILE to do without one")
 	}

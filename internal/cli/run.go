@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -86,6 +87,10 @@ func (f *runFlags) spec(cmd *cobra.Command, taskFile string) (run.Spec, error) {
 		f.resume, taskFile = taskFile, ""
 	}
 	spec := f.server.spec(cmd.Flags().Changed)
+	chosen := func(name string) bool { return givenToCommand(cmd.Flag(name)) }
+	if !slices.ContainsFunc([]string{"model", "model-url", "model-script"}, chosen) {
+		spec.Model = nil // a default for all runs must not take a named model from one that is resumed
+	}
 	spec.TaskFile, spec.TaskOptions = taskFile, f.tasks.options(cmd)
 	if cmd.Flags().Changed("rollouts") {
 		spec.N = f.n

@@ -39,6 +39,7 @@ func (f *hostFlags) execute(cmd *cobra.Command, spec run.Spec, rep *report) (err
 	defer closeHost()
 
 	spec.Harness, spec.Enforce = f.runner.name, f.server.enforce
+	spec.Model = onlyIfNamed(cmd, spec.Model)
 	spec.StopAfter = cmp.Or(spec.StopAfter, new(defaultStopAfter))
 	rep.tally = newTally(cmp.Or(spec.N, 1), rep.passReward)
 	spec.OnEarlier = rep.tally.add
@@ -59,7 +60,7 @@ func (f *hostFlags) host(cmd *cobra.Command, proxy *proxy, maxRollouts int) (*ru
 	host := &run.Host{
 		Store: proxy.store, Runner: runner, Defaults: proxy.defaults, MaxRollouts: maxRollouts, Harness: f.otherHarnesses(cmd),
 		Workspace: f.runner.workspace, Hidden: hiddenFiles(cmd), HasScorers: len(f.runner.scoring.specs) > 0,
-		Record: recordFlags(cmd),
+		Record: recordFlags(cmd), CheckModels: proxy.server.CheckModels,
 	}
 	var ofHarness pflag.FlagSet
 	new(harnessFlags).register(&ofHarness)

@@ -101,24 +101,25 @@ func shellQuote(word string) string {
 
 // resultLine is a line of --json.
 type resultLine struct {
-	ID          string             `json:"id"`
-	Task        string             `json:"task"`
-	Status      trace.Status       `json:"status"`
-	Cause       trace.Cause        `json:"cause,omitempty"`
-	Bystander   bool               `json:"bystander,omitempty"`
-	Reason      string             `json:"reason"`
-	Reward      *float64           `json:"reward"`
-	Turns       int                `json:"turns"`
-	Scores      map[string]float64 `json:"scores"`
-	ScoreErrors map[string]string  `json:"score_errors,omitempty"`
-	Run         string             `json:"run,omitempty"`
-	Group       string             `json:"group"`
-	Workspace   string             `json:"workspace,omitempty"`
-	ForkedFrom  *trace.ForkPoint   `json:"forked_from,omitempty"`
+	ID           string              `json:"id"`
+	Task         string              `json:"task"`
+	Status       trace.Status        `json:"status"`
+	Cause        trace.Cause         `json:"cause,omitempty"`
+	Bystander    bool                `json:"bystander,omitempty"`
+	Reason       string              `json:"reason"`
+	Reward       *float64            `json:"reward"`
+	Turns        int                 `json:"turns"`
+	Scores       map[string]float64  `json:"scores"`
+	ScoreErrors  map[string]string   `json:"score_errors,omitempty"`
+	Run          string              `json:"run,omitempty"`
+	Group        string              `json:"group"`
+	Workspace    string              `json:"workspace,omitempty"`
+	ForkedFrom   *trace.ForkPoint    `json:"forked_from,omitempty"`
+	AgentRewards map[string]*float64 `json:"agent_rewards,omitempty"`
 }
 
 func printResult(cmd *cobra.Command, s trace.Summary) error {
-	line := resultLine{s.ID, s.TaskID, s.Status, s.Cause, s.Bystander, s.Reason, s.Reward, s.Turns, s.Scores, s.ScoreErrors, s.Run, s.Group, "", s.ForkedFrom}
+	line := resultLine{s.ID, s.TaskID, s.Status, s.Cause, s.Bystander, s.Reason, s.Reward, s.Turns, s.Scores, s.ScoreErrors, s.Run, s.Group, "", s.ForkedFrom, s.AgentRewards}
 	if kept := filepath.Join(keptWorkspaces(dbPath(cmd)), s.ID); exists(kept) {
 		line.Workspace = run.Absolute(kept)
 	}

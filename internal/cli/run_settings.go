@@ -25,7 +25,7 @@ var pathFlags = []string{"workspace", "mount", "hide", "interceptor", "environme
 
 // specFlags only fill in a [run.Spec]. They are not restored, since a Spec inherits by itself.
 var specFlags = []string{
-	"rollouts", "turn", "stop-after", "sampling", "max-turns", "max-tokens-total", "timeout",
+	"rollouts", "turn", "agent-model", "stop-after", "sampling", "max-turns", "max-tokens-total", "timeout",
 	"prompt-field", "prompt-template", "id-field", "system", "setup", "check", "only", "skip", "limit", "skip-unsupported",
 }
 

@@ -61,6 +61,7 @@ unless given again.
 	new(interceptorFlags).register(&judging)
 	flags.AddFlag(judging.Lookup("judge-url"))
 	flags.AddFlag(judging.Lookup("judge-model"))
+	flags.AddFlag(judging.Lookup("models"))
 	return cmd
 }
 

@@ -58,6 +58,7 @@ func parseImported(store *storage.Store, line []byte) (string, trace.Score, erro
 		Value     *float64 `json:"value"`
 		Weight    *float64 `json:"weight"`
 		Note      string   `json:"note"`
+		Agent     string   `json:"agent"`
 	}
 	err := json.Unmarshal(line, &in)
 	wrong, mistyped := errors.AsType[*json.UnmarshalTypeError](err)
@@ -79,5 +80,5 @@ func parseImported(store *storage.Store, line []byte) (string, trace.Score, erro
 		return "", trace.Score{}, err
 	}
 	id, err := store.Resolve(cmp.Or(in.RolloutID, in.ID))
-	return id, trace.Score{Name: in.Name, Value: *in.Value, Weight: *cmp.Or(in.Weight, new(1.0)), Note: in.Note}, err
+	return id, trace.Score{Name: in.Name, Value: *in.Value, Weight: *cmp.Or(in.Weight, new(1.0)), Note: in.Note, Agent: in.Agent}, err
 }

@@ -75,6 +75,10 @@ func (s scorer) onlyMissing() scorer {
 
 // loadScorers returns the scorers of the --scorer flags, and a function that frees them.
 func loadScorers(cmd *cobra.Command, specs []string) (scorers []scorer, _ func(), err error) {
+	host, err := scorerHost(cmd)
+	if err != nil {
+		return nil, nil, err
+	}
 	var workers []*adapter.Rewards
 	closeAll := func() {
 		for _, worker := range workers {
@@ -86,7 +90,7 @@ func loadScorers(cmd *cobra.Command, specs []string) (scorers []scorer, _ func()
 			scorers = append(scorers, scorer{commandScorer(name, script), []string{name}})
 			continue
 		}
-		rewards, err := adapter.LoadRewards(cmd.Context(), spec, scorerHost(cmd))
+		rewards, err := adapter.LoadRewards(cmd.Context(), spec, host)
 		if err != nil {
 			closeAll()
 			return nil, nil, usagef("--scorer takes a .py file, a program or NAME=COMMAND: %w", err)
@@ -101,7 +105,7 @@ func loadScorers(cmd *cobra.Command, specs []string) (scorers []scorer, _ func()
 }
 
 // scorerHost lets reward functions ask the judge that interceptors would.
-func scorerHost(cmd *cobra.Command) adapter.Host {
+func scorerHost(cmd *cobra.Command) (adapter.Host, error) {
 	judge := interceptorFlags{judgeURL: flagText(cmd, "judge-url"), judgeModel: flagText(cmd, "judge-model")}
 	return judge.host(cmd, interception.Model{
 		URLs: flagValues(cmd.Flag("model-url")), Name: flagText(cmd, "model"), Key: strings.TrimSpace(os.Getenv("INTERPOSE_MODEL_KEY")),

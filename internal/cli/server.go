@@ -35,13 +35,14 @@ type serverFlags struct {
 	rewards pairs
 
 	enforce                  interception.Enforce
-	sampling                 pairs
+	sampling, agentModels    pairs
 	maxTurns, maxTokensTotal int
 	timeout                  time.Duration
 }
 
 func (f *serverFlags) register(flags *pflag.FlagSet) {
 	f.model.register(flags)
+	flags.Var(&f.agentModels, "agent-model", "give the agent that names itself so one of --models, such as critic=big; may be repeated")
 	f.interceptors.register(flags)
 	flags.StringVar(&f.interceptors.environment, "environment", "", "a .py `FILE` with tools, a user, interceptors and rewards, which share each rollout's state; or process:CMD")
 	f.approvals.register(flags)
@@ -60,11 +61,20 @@ func (f *serverFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.config.MaxInFlight, "max-in-flight", interception.DefaultMaxInFlight, "refuse more than `N` requests at once from one rollout")
 }
 
-// spec returns a Spec with the sampling and the limits of the flags that were given.
+// spec returns a Spec with the models, the sampling and the limits of the flags that were given.
 func (f *serverFlags) spec(given func(flag string) bool) run.Spec {
 	var spec run.Spec
 	if given("sampling") {
 		spec.Sampling, spec.WholeSampling = interception.Sampling(f.sampling), true
+	}
+	if given("model") || given("model-url") || given("model-script") {
+		spec.Model = new(f.model.given.Name)
+	}
+	if given("agent-model") {
+		spec.AgentModels = map[string]string{}
+		for agent, model := range f.agentModels {
+			spec.AgentModels[agent] = settingText(model)
+		}
 	}
 	if given("max-turns") {
 		spec.MaxTurns = &f.maxTurns
@@ -104,8 +114,23 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 	if p.approvals, err = f.approvals.configure(cmd, &cfg); err != nil {
 		return nil, err
 	}
+	if m := f.model.given; isNamedModel(cmd, m.Name) && len(m.URLs) == 0 && cmd.Flags().Changed("engine") {
+		return nil, usagef("--engine is for --model-url; give a named model its engine in [models.%s]", m.Name)
+	}
 	if cfg.Model, err = f.model.model(cmd); err != nil {
 		return nil, err
+	}
+	if cfg.Models, err = namedModels(cmd); err != nil {
+		return nil, err
+	}
+	warnOfLostRows(cmd, cfg)
+	p.defaults.Model = nil
+	if isNamedModel(cmd, cfg.Model.Name) {
+		p.defaults.Model = &cfg.Model.Name
+		cfg.Model.URLs = nil // the named model takes its place
+	}
+	for name, model := range cfg.Models {
+		cmd.SetContext(upstream.SharePauseOf(cmd.Context(), name, model.URLs))
 	}
 	p.defaults.Conditions = hostConditions(cmd, cfg.Model.Name)
 	cmd.SetContext(upstream.SharePause(cmd.Context(), cfg.Model.URLs))
@@ -115,7 +140,7 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 		return nil, err
 	}
 	cfg.Interceptors, cfg.Environment, p.stopInterceptors = loaded.Interceptors, loaded.Environment, loaded.Close
-	if len(cfg.Model.URLs) == 0 && cmd.Name() != "replay" {
+	if len(cfg.Model.URLs)+len(cfg.Models) == 0 && cmd.Name() != "replay" {
 		warnGuardOnly(cmd, cfg.Interceptors)
 	}
 	if p.store, err = storage.Open(dbPath(cmd), storage.Options{Sync: f.sync}); err != nil {
@@ -126,6 +151,9 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 	if p.server, err = interception.NewServer(cmd.Context(), cfg); err != nil {
 		p.stopInterceptors()
 		return nil, errors.Join(err, p.store.Close())
+	}
+	if err := p.server.CheckModels(new(run.Spec).Options(p.defaults)); err != nil {
+		return nil, errors.Join(usagef("--agent-model: %w", err), p.close())
 	}
 	return p, nil
 }

@@ -103,12 +103,15 @@ func New(cfg Config) (*API, error) {
 	e.GET("/api/rollouts", a.listRollouts)
 	e.GET("/api/rollouts/:id", a.getTrace)
 	e.POST("/api/rollouts/:id/seal", a.sealRollout)
+	e.POST("/api/rollouts/:id/end", a.endRollout)
 	e.POST("/api/rollouts/:id/scores", a.addScore)
 	e.GET("/api/rollouts/:id/samples", a.getSamples)
 	e.GET("/api/rollouts/:id/credit", a.getCredit)
 	e.GET("/api/sessions/:id", a.getSession)
 	e.GET("/api/model", a.getModel)
 	e.PUT("/api/model", a.putModel)
+	e.GET("/api/models/:id", a.getModel)
+	e.PUT("/api/models/:id", a.putModel)
 	e.GET("/api/approvals", a.listApprovals)
 	e.POST("/api/approvals/:id", a.answerApproval)
 	e.POST("/api/runs", a.startRun)
@@ -181,20 +184,6 @@ func (a *API) accepting() error {
 		return errDraining
 	}
 	return nil
-}
-
-func (a *API) getModel(c echo.Context) error {
-	return c.JSON(http.StatusOK, a.cfg.Server.ModelState())
-}
-
-func (a *API) putModel(c echo.Context) error {
-	var update interception.ModelUpdate
-	var version *label
-	if err := a.readBody(c, fields{"version": &version, "paused": &update.Paused}); err != nil {
-		return err
-	}
-	update.Version = (*string)(version)
-	return c.JSON(http.StatusOK, a.cfg.Server.UpdateModel(update))
 }
 
 // refusal is an error that the client is told as it stands.

@@ -181,7 +181,7 @@ func (a *API) seal(h *hosted, end trace.Ending) error {
 func (a *API) addScore(c echo.Context) error {
 	score := trace.Score{Weight: 1}
 	var value *float64
-	if err := a.readBody(c, fields{"name": &score.Name, "value": &value, "weight": &score.Weight, "note": &score.Note}); err != nil {
+	if err := a.readBody(c, fields{"name": &score.Name, "value": &value, "weight": &score.Weight, "note": &score.Note, "agent": &score.Agent}); err != nil {
 		return err
 	}
 	switch {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/interpose/interpose/harnesses"
+	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/run"
 	"github.com/interpose/interpose/internal/testbin"
 	"github.com/interpose/interpose/rollout"
@@ -20,9 +21,9 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-func startWithRuns(t *testing.T) *fixture {
+func startWithRuns(t *testing.T, adjust ...func(*Config, *interception.Config)) *fixture {
 	t.Helper()
-	f := start(t)
+	f := start(t, adjust...)
 	bash, err := harnesses.New(t.Context(), "bash", harnesses.Options{})
 	must(t, err)
 	runner, err := rollout.NewRunner(t.Context(), rollout.Config{
@@ -30,7 +31,7 @@ func startWithRuns(t *testing.T) *fixture {
 	})
 	must(t, err)
 	f.cfg.Runs = &run.Host{
-		Store: f.cfg.Store, Runner: runner, MaxRollouts: MaxRunSize, Record: run.Record{Command: "serve"},
+		Store: f.cfg.Store, Runner: runner, MaxRollouts: MaxRunSize, Record: run.Record{Command: "serve"}, CheckModels: f.cfg.Server.CheckModels,
 		Harness: func(name string) (harnesses.Harness, error) {
 			if name == "" {
 				return bash, nil

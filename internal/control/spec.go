@@ -21,7 +21,7 @@ func (a *API) readSpec(c echo.Context, spec *run.Spec, more fields) error {
 	maps.Copy(more, fields{
 		"group": (*label)(&spec.Group), "metadata": &spec.Metadata, "enforce": &spec.Enforce, "sampling": &spec.Sampling,
 		"max_turns": &spec.MaxTurns, "max_tokens_total": &spec.MaxTokensTotal, "timeout": &timeout,
-		"fork": &fork, "replay": &replay,
+		"fork": &fork, "replay": &replay, "model": &spec.Model, "agent_models": &spec.AgentModels,
 	})
 	if err := a.readBody(c, more); err != nil {
 		return err

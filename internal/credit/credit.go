@@ -62,6 +62,9 @@ func (c Credit) Advantages(t *trace.Trace) func(trace.Row) []*float64 {
 	turns := TurnOfNodes(t)
 	return func(row trace.Row) []*float64 {
 		advantages := make([]*float64, len(row.Nodes))
+		if _, hasOwn := t.AgentRewards[row.Agent]; hasOwn {
+			return advantages // the values are of the rollout's reward
+		}
 		for i, id := range row.Nodes {
 			advantages[i] = changes[turns[id]] // a node of no turn has 0, which has no change
 		}

@@ -69,7 +69,7 @@ var Table = [...]Row{
 		Status: trace.Terminated, Reward: Fixed,
 	},
 	LimitReached: {
-		What: "`--max-turns` or `--max-tokens-total` was reached, the context is full, or the last reply was cut", Whose: "the policy's",
+		What: "`--max-turns` or `--max-tokens-total` was reached, the context is full, the last reply was cut, or the trainer ended a straggler", Whose: "the policy's",
 		Status: trace.Truncated, Reward: Scored,
 	},
 	Unparsable: {

@@ -72,8 +72,8 @@ func (e *exporter) chats(yield func(any) bool) {
 			continue
 		}
 		line := chat{
-			RolloutID: t.ID, Group: t.Group, Branch: branch, Status: t.Status, Reward: (*decimal)(t.Reward), Messages: messages, Tools: c.tools(calls),
-			Agent: c.last().Agent, Model: calls[c.last().ID].Model, TaskID: t.TaskID, Run: t.Run, Scores: decimalsByName(t.Scores),
+			RolloutID: t.ID, Group: t.Group, Branch: branch, Status: t.Status, Reward: (*decimal)(t.RewardOf(c.last().Agent)), Messages: messages, Tools: c.tools(calls),
+			Agent: c.last().Agent, Model: cmp.Or(calls[c.last().ID].NamedModel, calls[c.last().ID].Model), TaskID: t.TaskID, Run: t.Run, Scores: decimalsByName(t.Scores),
 		}
 		for _, n := range c {
 			if n.Sampled && !given[n.ID] {

@@ -21,7 +21,7 @@ type sample struct {
 }
 
 func (e *exporter) samples() (iter.Seq[any], error) {
-	var advantage **decimal
+	var advantages map[string]*decimal
 	if e.Advantages {
 		group, err := e.group()
 		if err != nil {
@@ -31,7 +31,10 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 			e.leaveOut("rollout", "no advantage yet, because the group was still running")
 			return func(func(any) bool) {}, nil
 		}
-		advantage = new(group.advantage(e.trace.Reward))
+		advantages, err = e.advantages(group)
+		if err != nil {
+			return nil, err
+		}
 	}
 	rows, count := e.rows()
 	if count == 0 {
@@ -41,15 +44,13 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 	if err != nil {
 		return nil, err
 	}
-	switch {
-	case e.trace.Reward == nil:
-		e.note("rollout", "kept %s with a null reward; ", "--min-reward=-inf leaves such out")
-	case e.Advantages && *advantage == nil:
-		e.note("rollout", "kept %s with a null advantage: ", "in no group")
-	}
+	e.noteRewards()
 	return func(yield func(any) bool) {
 		for row := range rows {
-			s := sample{Row: row, Reward: (*decimal)(row.Reward), TurnRewards: decimals(row.TurnRewards), Scores: decimalsByName(row.Scores), Advantage: advantage}
+			s := sample{Row: row, Reward: (*decimal)(row.Reward), TurnRewards: decimals(row.TurnRewards), Scores: decimalsByName(row.Scores)}
+			if e.Advantages {
+				s.Advantage = new(advantages[row.Agent])
+			}
 			s.TurnAdvantages = optionalDecimals(ofTurns(row))
 			if !yield(s) {
 				return
@@ -121,9 +122,15 @@ func (e *exporter) group() (groupRewards, error) {
 	if err != nil {
 		return g, err
 	}
+	g = describeRewards(stats.Rewards)
 	g.unfinished = stats.Statuses[trace.Open] > 0
+	e.groups[name] = g
+	return g, nil
+}
+
+func describeRewards(rewards []storage.RewardCount) (g groupRewards) {
 	squares := 0.0
-	for _, r := range stats.Rewards {
+	for _, r := range rewards {
 		// Welford's method: equal rewards give a deviation of exactly 0.
 		g.rewarded += r.Count
 		distance := r.Reward - g.mean
@@ -131,8 +138,7 @@ func (e *exporter) group() (groupRewards, error) {
 		squares += float64(r.Count) * distance * (r.Reward - g.mean)
 	}
 	g.deviation = math.Sqrt(squares / float64(max(1, g.rewarded-1)))
-	e.groups[name] = g
-	return g, nil
+	return g
 }
 
 // advantage is GRPO's: the distance from the mean, in sample standard deviations.

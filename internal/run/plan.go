@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/interpose/interpose/harnesses"
+	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/tasks"
 	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/storage"
@@ -30,6 +31,8 @@ type Host struct {
 	MaxRollouts int
 	// Harness returns the harness of this name, or nil for the Runner's own.
 	Harness func(name string) (harnesses.Harness, error)
+	// CheckModels, if set, says whether the Runner's server has the models that a rollout asks for.
+	CheckModels func(interception.Options) error
 
 	// Workspace, Hidden and HasScorers repeat what the Runner was made with.
 	Workspace  string
@@ -138,6 +141,11 @@ func (h *Host) sharedJob(spec Spec) (rollout.Job, error) {
 	}
 	settings := spec.settle(h.Defaults)
 	job := rollout.Job{Harness: harness, Options: spec.Options(h.Defaults), Hidden: settings.Hidden}
+	if h.CheckModels != nil {
+		if err := h.CheckModels(job.Options); err != nil {
+			return job, &Refusal{Field: "model", Err: err}
+		}
+	}
 	if settings.Timeout != nil && *settings.Timeout == 0 {
 		job.Options.Timeout = never
 	}

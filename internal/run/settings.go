@@ -18,6 +18,10 @@ type Settings struct {
 	MaxTurns       *int                  `json:"max_turns,omitempty"`
 	MaxTokensTotal *int                  `json:"max_tokens_total,omitempty"`
 	Timeout        *time.Duration        `json:"timeout_ns,omitempty"`
+	// Model is the name of one of the host's named models. "" chooses the default over an inherited one.
+	Model *string `json:"model,omitempty"`
+	// AgentModels names the model of each agent that has its own.
+	AgentModels map[string]string `json:"agent_models,omitempty"`
 	// Hidden lists files to keep from the agent, besides those that the host hides.
 	Hidden []string `json:"hidden,omitempty"`
 	// Conditions is a digest of what bears on a reward besides the task and the seed: these settings,
@@ -33,7 +37,12 @@ func (s Settings) over(base Settings) Settings {
 	maps.Copy(sampling, s.Sampling)
 	hidden := slices.Concat(base.Hidden, s.Hidden)
 	slices.Sort(hidden)
+	agentModels := map[string]string{}
+	maps.Copy(agentModels, base.AgentModels)
+	maps.Copy(agentModels, s.AgentModels)
 	return Settings{
+		Model:          cmp.Or(s.Model, base.Model),
+		AgentModels:    agentModels,
 		Sampling:       sampling,
 		MaxTurns:       cmp.Or(s.MaxTurns, base.MaxTurns),
 		MaxTokensTotal: cmp.Or(s.MaxTokensTotal, base.MaxTokensTotal),

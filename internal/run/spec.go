@@ -95,6 +95,7 @@ func (s *Spec) Options(defaults Defaults) interception.Options {
 	settings := s.settle(defaults)
 	opts := interception.Options{Enforce: cmp.Or(s.Enforce, defaults.Enforce), Replay: s.Replay}
 	opts.Run, opts.Group, opts.Metadata = s.Name, s.Group, s.Metadata
+	opts.NamedModel, opts.AgentModels = valueOf(settings.Model), settings.AgentModels
 	opts.MaxTurns = valueOf(settings.MaxTurns)
 	opts.MaxTokensTotal = valueOf(settings.MaxTokensTotal)
 	opts.Timeout = valueOf(settings.Timeout)
@@ -118,6 +119,9 @@ func (s *Spec) settle(defaults Defaults) Settings {
 	own := s.Settings
 	own.Hidden = absolutes(s.Hidden)
 	settled := own.over(base)
+	if valueOf(settled.Model) == "" {
+		settled.Model = defaults.Model
+	}
 	settled.Conditions = s.conditions(settled, defaults)
 	return settled
 }

@@ -45,6 +45,8 @@ type Config struct {
 
 	FinishReasons map[string]string
 	OverflowTexts []string
+
+	Frozen bool
 }
 
 // Validate reports what is wrong with c, without calling a server.
@@ -73,6 +75,7 @@ func (c Config) Validate() error {
 		return fmt.Errorf("unknown engine %q: use none, auto, vllm, sglang or llamacpp", c.Engine)
 	case c.RetryDelay < 0 || c.Timeout < 0:
 		return errors.New("the model's timeout and retry delay cannot be negative")
+	case c.Frozen:
 	case !c.captures() && c.Splice:
 		return errors.New("--splice needs token capture: add --engine auto")
 	case c.captures() && c.Native:
@@ -85,11 +88,12 @@ func (c Config) Validate() error {
 	return nil
 }
 
-func (c Config) captures() bool { return c.Engine != "" && c.Engine != "none" }
+func (c Config) captures() bool { return c.Engine != "" && c.Engine != "none" && !c.Frozen }
 
 // Client calls one model on one or more servers. It is safe for concurrent use.
 type Client struct {
 	cfg       Config
+	alias     string // that of a named model
 	log       zerolog.Logger
 	transport *http.Transport
 	engine    *engine // nil without token capture
@@ -120,6 +124,11 @@ type Client struct {
 // Connect returns a client for cfg. If cfg asks for token capture, it samples
 // one token from each server first, and fails unless that can be trained on.
 func Connect(ctx context.Context, cfg Config, log zerolog.Logger) (*Client, error) {
+	return ConnectNamed(ctx, "", cfg, log)
+}
+
+// ConnectNamed is [Connect] for a named model, which shares its pause only with the clients of that name.
+func ConnectNamed(ctx context.Context, alias string, cfg Config, log zerolog.Logger) (*Client, error) {
 	c, err := newClient(cfg, log)
 	if err != nil {
 		return nil, err
@@ -127,7 +136,12 @@ func Connect(ctx context.Context, cfg Config, log zerolog.Logger) (*Client, erro
 	if server, ok := ctx.Value(standInKey{}).(http.RoundTripper); ok {
 		c.transport.RegisterProtocol("http", server)
 	}
-	c.gate = gateFor(ctx, cfg.URLs)
+	c.alias = alias
+	if shared, ok := ctx.Value(namedGateKey(alias)).(*gate); ok {
+		c.gate = shared
+	} else if alias == "" {
+		c.gate = gateFor(ctx, cfg.URLs)
+	}
 	if cfg.captures() {
 		if err := c.requireTokens(ctx); err != nil {
 			c.Close()
@@ -140,6 +154,9 @@ func Connect(ctx context.Context, cfg Config, log zerolog.Logger) (*Client, erro
 func newClient(cfg Config, log zerolog.Logger) (*Client, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
+	}
+	if cfg.Frozen {
+		cfg.Engine, cfg.Splice = "", false
 	}
 	cfg.Retries = max(0, cmp.Or(cfg.Retries, DefaultRetries))
 	cfg.RetryDelay = cmp.Or(cfg.RetryDelay, DefaultRetryDelay)

@@ -169,7 +169,7 @@ func (c *Client) clean(text string) string {
 // public returns f as the error of a model call.
 func (c *Client) public(f *fault) *dialect.Error {
 	shown := *f
-	shown.text = c.clean(f.text)
+	shown.text, shown.cure = c.clean(f.text), cureFor(c.alias, f.cure)
 	if e := f.overflow(); e != nil {
 		e.Message = shown.text
 		return e

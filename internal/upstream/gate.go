@@ -42,6 +42,16 @@ func SharePause(ctx context.Context, urls []string) context.Context {
 	return ctx
 }
 
+// namedGateKey finds, in a context, the gate of a named model.
+type namedGateKey string
+
+// SharePauseOf is [SharePause] for a named model. Its gate is also found by [ConnectNamed],
+// since another model on the same servers may be paused apart from it.
+func SharePauseOf(ctx context.Context, name string, urls []string) context.Context {
+	ctx = SharePause(ctx, urls)
+	return context.WithValue(ctx, namedGateKey(name), gateFor(ctx, urls))
+}
+
 // gateFor returns the gate that ctx has for any of these servers, or else a new one.
 func gateFor(ctx context.Context, urls []string) *gate {
 	for _, address := range urls {

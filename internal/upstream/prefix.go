@@ -21,6 +21,8 @@ import (
 type Prefix struct {
 	last *block
 	routed
+	// client is that of the model whose ids these are.
+	client *Client
 
 	// These are set for splicing, and where there is routing.
 	messages int          // how many made the prompt
@@ -35,7 +37,7 @@ type Prefix struct {
 
 // newPrefix returns the Prefix of a turn that answered out, whose prompt ends with the block given.
 func (c *Client) newPrefix(prior *Prefix, prompt *block, t *trace.Tokens, out *dialect.Outbound, finishReason string) *Prefix {
-	p := &Prefix{last: prompt.append(t.Completion)}
+	p := &Prefix{last: prompt.append(t.Completion), client: c}
 	if c.cfg.Splice || t.Experts != nil {
 		p.messages, p.context = len(out.Messages), contextHash(out, len(out.Messages))
 	}

@@ -69,6 +69,9 @@ func (r *Route) SampleWatched(ctx context.Context, out *dialect.Outbound, prior 
 	if len(c.servers) == 0 {
 		return res, &dialect.Error{Kind: dialect.Upstream, Status: http.StatusNotImplemented, Message: "there is no model to call: set --model-url"}
 	}
+	if prior != nil && prior.client != c { // another model took the turn before
+		prior = nil
+	}
 	if out.Settings == nil {
 		out.Settings = map[string]json.RawMessage{}
 	}

@@ -135,6 +135,7 @@ class AsyncServer:
     close = _awaitable(Server.close)
     session = _awaitable(Server.session)
     seal = _awaitable(Server.seal)
+    end = _awaitable(Server.end)
     trace = _awaitable(Server.trace)
     credit = _awaitable(Server.credit)
     rows = _awaitable(Server.rows)

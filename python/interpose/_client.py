@@ -81,6 +81,8 @@ class Server:
         max_tokens_total: int | None = None,
         timeout: Duration | None = None,
         sampling: Mapping[str, Any] | None = None,
+        model: str | None = None,
+        agent_models: Mapping[str, str] | None = None,
     ) -> Session:
         """Open a rollout for an agent of your own. Use it in a `with` block, which seals it.
 
@@ -102,6 +104,8 @@ class Server:
             max_tokens_total=max_tokens_total,
             timeout=timeout,
             sampling=sampling,
+            model=model,
+            agent_models=agent_models,
         )
         return Session(self, opened)
 
@@ -132,6 +136,8 @@ class Server:
         max_tokens_total: int | None = None,
         timeout: Duration | None = None,
         sampling: Mapping[str, Any] | None = None,
+        model: str | None = None,
+        agent_models: Mapping[str, str] | None = None,
         traces: bool = False,
     ) -> Run:
         """Have the server run a harness n times on each task. Iterate over the result to get rollouts as they finish.
@@ -167,6 +173,8 @@ class Server:
             max_tokens_total=max_tokens_total,
             timeout=timeout,
             sampling=sampling,
+            model=model,
+            agent_models=agent_models,
         )
 
     def fork(self, /, rollout_id: str, *, turn: Turns, n: int = 1, traces: bool = False, **options: Any) -> Run:
@@ -252,11 +260,22 @@ class Server:
         with closing(self._http.lines("/api/rollouts?" + urlencode(filters, doseq=True))) as lines:
             yield from map(Summary.from_json, lines)
 
-    def score(self, rollout_id: str, name: str, value: float, weight: float = 1, *, note: str = "") -> Summary:
-        """Add a score, before or after the seal. The latest of each name counts. `note` says why."""
+    def end(self, rollout_id: str) -> Summary:
+        """End one straggler as truncated. Its run scores what it has done so far, yields it, and goes on."""
+        return Summary.from_json(self._http.call("POST", _path(rollout_id) + "/end"))
+
+    def score(
+        self, rollout_id: str, name: str, value: float, weight: float = 1, *, note: str = "", agent: str = ""
+    ) -> Summary:
+        """Add a score, before or after the seal. The latest of each name counts. `note` says why.
+
+        With `agent`, it counts toward the reward of that agent's rows, and not toward the rollout's.
+        """
         fields = {"name": name, "value": float(value), "weight": float(weight)}
         if note:
             fields["note"] = note
+        if agent:
+            fields["agent"] = agent
         return Summary.from_json(self._http.call("POST", _path(rollout_id) + "/scores", **fields))
 
     def approvals(self) -> list[Question]:
@@ -267,30 +286,33 @@ class Server:
         """Allow or deny a call that waits. After a denial the model sees `reason`."""
         self._http.call("POST", "/api/approvals/" + quote(question_id, safe=""), allow=allow, reason=reason)
 
-    def model(self) -> ModelState:
-        """Return the model's version, whether it is paused, and how many calls are in flight."""
-        return ModelState.from_json(self._http.call("GET", "/api/model"))
+    def model(self, model: str | None = None) -> ModelState:
+        """Return a model's version, whether it is paused, and how many calls are in flight.
 
-    def pause(self, *, wait: bool = True) -> ModelState:
+        Here and in the next three methods, `model` is one of the server's named models. Without it, it is the default.
+        """
+        return ModelState.from_json(self._http.call("GET", _model_path(model)))
+
+    def pause(self, *, wait: bool = True, model: str | None = None) -> ModelState:
         """Hold new model calls and, unless `wait` is false, return when none is in flight."""
-        state = self._set_model(paused=True)
-        return self._drained() if wait else state
+        state = self._set_model(model, paused=True)
+        return self._drained(model) if wait else state
 
-    def resume(self, version: str | int | None = None) -> ModelState:
+    def resume(self, version: str | int | None = None, *, model: str | None = None) -> ModelState:
         """Let model calls go on, stamped with a new version if one is given."""
-        return self._set_model(paused=False, version=version)
+        return self._set_model(model, paused=False, version=version)
 
-    def set_version(self, version: str | int) -> ModelState:
+    def set_version(self, version: str | int, *, model: str | None = None) -> ModelState:
         """Stamp model calls with this version from now on."""
-        return self._set_model(version=version)
+        return self._set_model(model, version=version)
 
-    def _drained(self) -> ModelState:
-        while (state := self.model()).paused and state.in_flight:
+    def _drained(self, model: str | None) -> ModelState:
+        while (state := self.model(model)).paused and state.in_flight:
             time.sleep(0.02)
         return state
 
-    def _set_model(self, **fields: Any) -> ModelState:
-        return ModelState.from_json(self._http.call("PUT", "/api/model", **fields))
+    def _set_model(self, model: str | None, **fields: Any) -> ModelState:
+        return ModelState.from_json(self._http.call("PUT", _model_path(model), **fields))
 
 
 class Endpoint:
@@ -329,9 +351,9 @@ class Session(Endpoint):
         self._sealed = True
         return summary
 
-    def score(self, name: str, value: float, weight: float = 1, *, note: str = "") -> Summary:
-        """Add a score, before or after the seal. The latest of each name counts. `note` says why."""
-        return self._server.score(self.id, name, value, weight, note=note)
+    def score(self, name: str, value: float, weight: float = 1, *, note: str = "", agent: str = "") -> Summary:
+        """Add a score, as `Server.score` does."""
+        return self._server.score(self.id, name, value, weight, note=note, agent=agent)
 
     def trace(self) -> Trace:
         """Return all that is recorded of the rollout."""
@@ -428,3 +450,7 @@ def turns_json(turn: Turns) -> int | str | list[int]:
 
 def _path(rollout_id: str) -> str:
     return "/api/rollouts/" + quote(rollout_id, safe="")
+
+
+def _model_path(model: str | None) -> str:
+    return "/api/models/" + quote(model, safe="") if model else "/api/model"

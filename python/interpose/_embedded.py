@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Union
@@ -36,18 +37,24 @@ def binary() -> str:
     raise ServerError("the interpose program was not found: install the package with pip, or set INTERPOSE_BIN")
 
 
+def _plain(value: object) -> str:
+    return f"{value.total_seconds():f}s" if isinstance(value, timedelta) else str(value)
+
+
+# How the values of a dict are spelt, where that is not as plain text.
+_QUOTES: dict[str, Callable[[Any], str]] = {"sampling": json.dumps, "models": partial(json.dumps, default=_plain)}
+
+
 def flags(settings: Mapping[str, Any]) -> list[str]:
     """Spell keyword arguments as flags. A list repeats its flag, and so does a dict, with KEY=VALUE."""
     args = []
     for name, value in settings.items():
         if isinstance(value, Mapping):
-            quote = json.dumps if name == "sampling" else str
+            quote = _QUOTES.get(name, str)
             value = [f"{key}={quote(item)}" for key, item in value.items()]
         for item in value if isinstance(value, (list, tuple)) else [value]:
-            if isinstance(item, timedelta):
-                item = f"{item.total_seconds():f}s"
             if item is not None:
-                args.append(f"--{name.replace('_', '-')}={item}")
+                args.append(f"--{name.replace('_', '-')}={_plain(item)}")
     return args
 
 

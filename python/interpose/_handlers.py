@@ -24,6 +24,7 @@ class Mark:
     timeout: float | None = None
     on_failure: str = "fail"
     weight: float = 1
+    agent: str = ""
     # These are a tool's. `hints` has the type of each parameter, if the schema was made from those.
     description: str | None = None
     parameters: dict[str, Any] | None = None
@@ -128,18 +129,29 @@ def reward(function: F, /) -> F: ...
 
 
 @overload
-def reward(*, name: str | None = ..., weight: float = ..., timeout: float | None = ...) -> Callable[[F], F]: ...
+def reward(
+    *, name: str | None = ..., weight: float = ..., timeout: float | None = ..., agent: str = ...
+) -> Callable[[F], F]: ...
 
 
-def reward(function: Any = None, /, *, name: str | None = None, weight: float = 1, timeout: float | None = None) -> Any:
+def reward(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    weight: float = 1,
+    timeout: float | None = None,
+    agent: str = "",
+) -> Any:
     """Mark a function that scores a sealed rollout with a number, or with `(number, "why")`.
 
     It takes, by name, any of: trace (a dict), workspace (a Path or None), task, answer (the text of
     the last reply of the main conversation) and rollout (for `metric`, `judge` and an environment's `state`).
+    With `agent`, it is the reward of that agent's rows, and no part of the rollout's.
     """
 
     def decorate(function: F) -> F:
-        _mark(function, "reward", name, weight=float(weight), timeout=timeout)
+        _mark(function, "reward", name, weight=float(weight), timeout=timeout, agent=str(agent))
         check_parameters(function, "reward", REWARD_PARAMETERS)
         return function
 

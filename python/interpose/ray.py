@@ -23,7 +23,7 @@ from ._client import Run, Server, Turns, turns_json
 from ._http import ServerError
 from ._streaks import Streaks
 from ._tasks import CHOOSING, SHAPING, Tasks, path_list, read_tasks, task_options, warn
-from .records import Credit, Episode, ModelState, Question
+from .records import Credit, Episode, ModelState, Question, Summary
 
 __all__ = ["Cluster"]
 
@@ -38,8 +38,8 @@ class _Model(NamedTuple):
     """The driver's wish. It goes with every call, so that a node that is new or was restarted never runs without it."""
 
     serial: int
-    version: str | None
-    paused: bool
+    changes: Mapping[str | None, Mapping[str, Any]]
+    """The version and the pause that were asked for, by the model's name or None."""
 
 
 class _Job(NamedTuple):
@@ -79,7 +79,8 @@ class _Node:
                 os.makedirs(os.path.dirname(self._db), exist_ok=True)
                 self._server = Server.start(db=self._db, **self._settings)
             if model.serial > self._serial:
-                self._server._set_model(version=model.version, paused=model.paused)
+                for name, change in model.changes.items():
+                    self._server._set_model(name, **change)
                 self._serial = model.serial
             return self._server
 
@@ -93,10 +94,10 @@ class _Node:
         self._serve(model)
         return self._db
 
-    def set_model(self, model: _Model, wait: bool) -> ModelState:
+    def set_model(self, model: _Model, name: str | None, wait: bool) -> ModelState:
         try:
             server = self._serve(model)
-            return server._drained() if wait else server.model()
+            return server._drained(name) if wait else server.model(name)
         except ServerError:
             self._restart_if_dead()
             raise
@@ -109,6 +110,14 @@ class _Node:
 
     def credit(self, model: _Model, rollout_id: str, run: str | None) -> Credit:
         return self._serve(model).credit(rollout_id, run=run)
+
+    def summaries(self, model: _Model, filters: dict[str, Any]) -> list[Summary]:
+        return list(self._serve(model).summaries(**filters))
+
+    def end(self, model: _Model, rollout_id: str) -> Summary | None:
+        with _unless_unknown():
+            return self._serve(model).end(rollout_id)
+        return None
 
     def approvals(self, model: _Model) -> list[Question]:
         return self._serve(model).approvals()
@@ -187,7 +196,7 @@ class Cluster:
         self._concurrency, self._db_dir, self._resource = concurrency, db_dir, resource
         self._settings = {**settings, "concurrency": concurrency}
         self._lock = threading.Lock()
-        self._model = _Model(0, None, False)
+        self._model = _Model(0, {})
         self._actors: dict[str, Any] = {}
         self._lost: set[str] = set()
         self._closed = False
@@ -386,17 +395,28 @@ class Cluster:
             if left:
                 self._on_all("cancel", batch)
 
-    def pause(self, *, wait: bool = True) -> ModelState:
+    def summaries(self, /, **filters: str | float | Sequence[str]) -> list[Summary]:
+        """Return what `Server.summaries` yields on each node, such as `summaries(run="step-7", status="open")`."""
+        return [summary for found in self._on_all("summaries", self._model, filters).values() for summary in found]
+
+    def end(self, rollout_id: str) -> Summary:
+        """End one straggler as `Server.end` does, on the node that has it."""
+        found: Summary | None = next(filter(None, self._on_all("end", self._model, rollout_id).values()), None)
+        if found is None:
+            raise ServerError(f"no node has rollout {rollout_id!r} in its store", 404)
+        return found
+
+    def pause(self, *, wait: bool = True, model: str | None = None) -> ModelState:
         """Hold new model calls on every node and, unless `wait` is false, return when none is in flight."""
-        return self._set_model(None, True, wait)
+        return self._set_model(model, None, True, wait)
 
-    def resume(self, version: str | int | None = None) -> ModelState:
+    def resume(self, version: str | int | None = None, *, model: str | None = None) -> ModelState:
         """Let model calls go on, stamped with a new version if one is given."""
-        return self._set_model(version, False, False)
+        return self._set_model(model, version, False, False)
 
-    def set_version(self, version: str | int) -> ModelState:
+    def set_version(self, version: str | int, *, model: str | None = None) -> ModelState:
         """Stamp model calls on every node with this version from now on."""
-        return self._set_model(version, None, False)
+        return self._set_model(model, version, None, False)
 
     def approvals(self) -> list[Question]:
         """Return the calls that wait for a person, node by node. The cluster needs `approvals="api"`."""
@@ -422,17 +442,22 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _set_model(self, version: str | int | None, paused: bool | None, wait: bool) -> ModelState:
+    def _set_model(self, name: str | None, version: str | int | None, paused: bool | None, wait: bool) -> ModelState:
+        if name == self._settings.get("model"):
+            name = None  # One model must have one entry.
+        if name is not None and name not in self._model.changes:
+            # A name that no node knows must not get into the wish, where it would fail every later call.
+            self._on_all("set_model", self._model, name, False)
         with self._lock:
-            old = self._model
-            self._model = model = _Model(
-                old.serial + 1,
-                old.version if version is None else str(version),
-                old.paused if paused is None else paused,
-            )
-        states = self._on_all("set_model", model, wait).values()
+            change = dict(self._model.changes.get(name, {}))
+            if version is not None:
+                change["version"] = str(version)
+            if paused is not None:
+                change["paused"] = paused
+            self._model = model = _Model(self._model.serial + 1, {**self._model.changes, name: change})
+        states = self._on_all("set_model", model, name, wait).values()
         in_flight, waiting = sum(s.in_flight for s in states), sum(s.waiting for s in states)
-        return ModelState(model.version or "", model.paused, in_flight, waiting)
+        return ModelState(change.get("version", ""), change.get("paused", False), in_flight, waiting)
 
     def _usable(self, only_on: str | None) -> set[str]:
         nodes = self._add_nodes()

@@ -74,6 +74,8 @@ class Summary(_Record):
     tombstone: dict[str, str] | None = None
     """Set on an episode of a resumed run that was pruned. It has its reward, and no rows."""
     resumed_from: str = ""
+    agent_rewards: dict[str, float | None] = field(default_factory=dict)
+    """The reward of each agent that has scores of its own."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,7 @@ class ModelCall(_Record):
     discarded: bool = False
     retries: list[str] = field(default_factory=list)
     changes: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    named_model: str = ""
 
 
 @dataclass(frozen=True)

@@ -242,6 +242,21 @@ def test_forks_at_every_turn_give_credit(settings):
         assert server.rows(talker.id, turn_advantages=True)[0].turn_advantages == [0]
 
 
+def test_named_models_and_an_agents_score(settings, engine):
+    models = {"big": {"url": engine.url, "engine": "vllm", "timeout": timedelta(minutes=1)}}
+    with Server.start(models=models, **settings) as server:
+        server.pause()
+        assert not server.set_version(5, model="big").paused
+        (episode,) = server.run(["a"], model="big")
+        assert [(row.model, row.model_versions) for row in episode.rows] == [("big", ["5"])]
+        with server.rollout(agent_models={"critic": "big"}, model="big") as rollout:
+            ask(rollout, "a")
+            rollout.score("fair", 2, agent="critic")
+            assert server.end(rollout.id).status == "truncated"
+        trace = rollout.trace()
+        assert (trace.reward, trace.agent_rewards, trace.model_calls[0].named_model) == (None, {"critic": 2}, "big")
+
+
 def test_leaving_the_loop_cancels_the_run(server):
     for episode in server.run([STUCK, "quick"]):
         assert episode.index == 1

@@ -110,6 +110,21 @@ def test_task_file_is_hidden_and_a_run_is_stopped_resumed_and_forked(settings, t
         assert [(v.forks, v.change) for v in cluster.credit(episodes[1].id).values] == [(2, None), (2, 0)]
 
 
+def test_named_models_and_stragglers(settings, tmp_path):
+    script = tmp_path / "script.toml"
+    script.write_text(f'[[conversation]]\nsteps = [{{shell = ["touch half {tmp_path}/begun; sleep 600"]}}]')
+    with Cluster(models={"slow": {"script": script}}, **settings) as cluster, ThreadPoolExecutor() as pool:
+        with pytest.raises(ServerError, match="no model"):
+            cluster.pause(model="slo")
+        cluster.pause()
+        cluster.set_version(4, model="slow")
+        run = pool.submit(list, cluster.run([{"prompt": "a", "check": "test -e half"}], model="slow", name="r"))
+        until((tmp_path / "begun").exists)
+        (straggler,) = cluster.summaries(run="r", status="open")
+        cluster.end(straggler.id)
+        assert [(e.status, e.reward, e.model_version) for e in run.result()] == [("truncated", 1, "4")]
+
+
 def test_rows_are_shaped_and_chosen_once_for_all_nodes(settings, tmp_path):
     rows = [{"q": [{"type": "video"}]}, {"q": "a"}, {"q": "b"}, {"q": "c"}, {"q": "d"}]
     file = tmp_path / "rows.jsonl"

@@ -57,8 +57,9 @@ type Handler struct {
 	// Timeout is in seconds.
 	Timeout   float64                  `json:"timeout"`
 	OnFailure interception.FailureMode `json:"on_failure"`
-	// Weight is a reward function's.
+	// Weight and Agent are a reward function's.
 	Weight float64 `json:"weight"`
+	Agent  string  `json:"agent"`
 	// Description and Parameters, a JSON Schema, are a tool's.
 	Description string          `json:"description"`
 	Parameters  json.RawMessage `json:"parameters"`
