@@ -8,7 +8,7 @@ import sys
 from unittest import mock
 
 sys.path.insert(0, str(pathlib.Path(__file__).parents[2] / "python"))
-for module in ("ray", "ray.exceptions", "ray.util.scheduling_strategies"):
+for module in ("ray", "ray.exceptions", "ray.util.scheduling_strategies", "verifiers.v1.clients", "verifiers.v1.types"):
     sys.modules[module] = mock.MagicMock()
 
 MADE_BY_USERS = {"AssistantMessage", "Cluster", "Continue", "Image", "Note", "Sampling", "Terminate", "ToolMessage"}
@@ -33,7 +33,14 @@ def describe(name, value):
                 print("py", f"{name}({p.name})", *([i] if p.kind == p.POSITIONAL_OR_KEYWORD else []))
 
 
-for module in ("interpose", "interpose.ray", "interpose.records", "interpose.testing", "interpose.trainers"):
+for module in (
+    "interpose",
+    "interpose.ray",
+    "interpose.records",
+    "interpose.testing",
+    "interpose.trainers",
+    "interpose.verifiers",
+):
     loaded = importlib.import_module(module)
     for public in loaded.__all__:
         describe(f"{module}.{public}", getattr(loaded, public))
