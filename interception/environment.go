@@ -28,6 +28,8 @@ type Environment struct {
 	// recorded under. Until it has run, the rollout has no reward but a fixed one.
 	Score     func(context.Context, *Rollout, *trace.Trace) ([]trace.Score, error)
 	ScoreName string
+	// GroupScorers judge whole groups. A rollout has no reward until they have: see ScoreGroup in package rollout.
+	GroupScorers []GroupScorer
 
 	// Save returns a rollout's state as JSON, or nil if it has none. It is called after
 	// every run of an interceptor, a tool or the user, and each change is stored.
@@ -59,6 +61,17 @@ type User struct {
 	// Reply returns a [Continue] with what the user says next, or none to let the agent
 	// stop. [MaxContinues] does not apply. It may add [Reward], [Mask] and [Terminate].
 	Reply func(context.Context, *Response) ([]Action, error)
+}
+
+// GroupScorer judges the rollouts of a finished group together, as one that ranks them does.
+type GroupScorer struct {
+	// Name and Weight are those of its scores. With the weight 0 they are a metric.
+	Name   string
+	Weight float64
+	// Score returns a score for each trace, in order, of which the Value and the Note count.
+	// The traces have no token ids. Score is called concurrently, and must return when the
+	// context is done. An error leaves the whole group with no reward.
+	Score func(context.Context, []*trace.Trace) ([]trace.Score, error)
 }
 
 // environment is an [Environment] that has been checked.

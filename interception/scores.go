@@ -27,11 +27,16 @@ func (s *Session) environmentScores() bool {
 }
 
 // storeBeforeSeal stores what keeps a reader from taking a part of the reward for all of
-// it: the sums of the turns' rewards, and a stand-in for the environment's scores.
+// it: the sums of the turns' rewards, and stand-ins for the environment's scores.
 func (s *Session) storeBeforeSeal() error {
 	var scores []trace.Score
 	if !s.opts.ScoredByCaller && ending.Scorable(*s.ended()) {
 		scores = (&trace.Trace{Receipts: s.rewarded}).CreditScores()
+		if env := s.server.env; env != nil {
+			for _, scorer := range env.GroupScorers {
+				scores = append(scores, ending.WaitingScore(scorer.Name))
+			}
+		}
 	}
 	if s.environmentScores() {
 		scores = append(scores, ending.UnscoredScore(s.server.env.ScoreName))

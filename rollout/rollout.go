@@ -59,7 +59,7 @@ func (r *Runner) attempt(ctx context.Context, job Job) (trace.Summary, error) {
 		r.warnOnce("a rollout ran out of time before its agent called the model, so its score says nothing of the policy; does the agent start?")
 	}
 	if unready == nil && scorable(summary) {
-		summary, err = site.score(ctx, summary, site.taskScorers())
+		summary, err = site.score(ctx, summary, site.taskScorers(), r.cfg.GroupScorers...)
 	}
 	site.keep(workspace.Move)
 	return summary, err

@@ -60,6 +60,8 @@ type Config struct {
 
 	// Scorers run after the task's own check or tests.
 	Scorers []Scorer
+	// GroupScorers are run by [Runner.ScoreGroup], after those of the Server's environment.
+	GroupScorers []interception.GroupScorer
 	// Weights replaces the weights of the scores with these names.
 	Weights map[string]float64
 	// FaultReward, if set, is the reward in place of none when a scorer fails. It
@@ -165,15 +167,11 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 			return nil, fmt.Errorf("--overlay: %w; start interpose with 'unshare --map-root-user --mount', and with TMPDIR on a local disk", err)
 		}
 	}
-	names := []string{checkScore, testsScore, trace.FaultScore}
-	for _, scorer := range cfg.Scorers {
-		if scorer.Name == "" || scorer.Score == nil {
-			return nil, errors.New("a Scorer needs a Name and a Score")
-		}
-		if slices.Contains(names, scorer.Name) {
-			return nil, fmt.Errorf("a scorer cannot be named %q: that name is taken", scorer.Name)
-		}
-		names = append(names, scorer.Name)
+	if cfg.Server != nil && cfg.Server.Environment() != nil {
+		cfg.GroupScorers = slices.Concat(cfg.Server.Environment().GroupScorers, cfg.GroupScorers)
+	}
+	if err := checkScorers(cfg); err != nil {
+		return nil, err
 	}
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, DefaultConcurrency)
 	cfg.SetupTimeout = cmp.Or(cfg.SetupTimeout, DefaultSetupTimeout)
@@ -199,6 +197,28 @@ func NewRunner(ctx context.Context, cfg Config) (_ *Runner, err error) {
 		r.warnOnce(cfg.Workspace + " has changed under running rollouts, which may see that; later ones start from a copy")
 	}}
 	return r, nil
+}
+
+func checkScorers(cfg Config) error {
+	names := []string{checkScore, testsScore, trace.FaultScore}
+	claim := func(name string, hasScore bool) error {
+		if name == "" || !hasScore {
+			return errors.New("a Scorer needs a Name and a Score")
+		}
+		if slices.Contains(names, name) {
+			return fmt.Errorf("a scorer cannot be named %q: that name is taken", name)
+		}
+		names = append(names, name)
+		return nil
+	}
+	var err error
+	for _, scorer := range cfg.Scorers {
+		err = cmp.Or(err, claim(scorer.Name, scorer.Score != nil))
+	}
+	for _, scorer := range cfg.GroupScorers {
+		err = cmp.Or(err, claim(scorer.Name, scorer.Score != nil))
+	}
+	return err
 }
 
 // Run waits for a free slot, runs the job, and returns the rollout sealed and

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/harbor"
 	"github.com/interpose/interpose/internal/redact"
@@ -108,19 +109,26 @@ func missed(s trace.Summary, scorer string) bool {
 
 // score runs the task's own steps and then the scorers. It stores all their
 // scores at once or, if ctx is cancelled, none: a part would give a wrong reward.
-func (s *site) score(ctx context.Context, summary trace.Summary, steps []step) (trace.Summary, error) {
+// For the same reason, each scorer that is awaited gets a stand-in.
+func (s *site) score(ctx context.Context, summary trace.Summary, steps []step, awaited ...interception.GroupScorer) (trace.Summary, error) {
 	s.sealed = summary.ID
 	scores, err := s.creditScores(summary)
 	if err != nil {
 		return summary, err
 	}
+	add := func(score trace.Score) {
+		if slices.ContainsFunc(scores, func(other trace.Score) bool { return other.Name == score.Name }) {
+			score.Error, score.Fault = "two scores have this name, and one would hide the other", ""
+		}
+		scores = append(scores, score)
+	}
 	for _, step := range append(steps, s.scorerSteps(summary.ID)...) {
 		for _, score := range s.tryStep(ctx, step, summary) {
-			if slices.ContainsFunc(scores, func(other trace.Score) bool { return other.Name == score.Name }) {
-				score.Error, score.Fault = "two scores have this name, and one would hide the other", ""
-			}
-			scores = append(scores, score)
+			add(score)
 		}
+	}
+	for _, scorer := range awaited {
+		add(ending.WaitingScore(scorer.Name))
 	}
 	scores = append(scores, s.sandboxScores()...)
 	if len(scores) == 0 || ctx.Err() != nil {

@@ -55,9 +55,10 @@ func (h Host) environmentOf(w *worker.Worker, s *spec) (*interception.Environmen
 		}
 		env.User = &interception.User{Name: user.Name, Timeout: cmp.Or(s.timeout, seconds(user.Timeout)), Reply: decider(h, peer.User(user.Name))}
 	}
-	if functions := handlersFor(w, envelope.OnReward); len(functions) > 0 {
-		rewards := &Rewards{h, w, functions, s.timeout}
-		env.ScoreName = functions[0].Name
+	rewards := &Rewards{h, w, handlersFor(w, envelope.OnReward), s.timeout}
+	env.GroupScorers = rewards.GroupScorers()
+	if len(rewards.functions) > 0 {
+		env.ScoreName = rewards.functions[0].Name
 		env.Score = func(ctx context.Context, r *interception.Rollout, t *trace.Trace) ([]trace.Score, error) {
 			return rewards.scoreWith(ctx, r, t), nil
 		}

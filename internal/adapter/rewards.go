@@ -48,14 +48,14 @@ func LoadRewards(ctx context.Context, text string, host Host) (_ *Rewards, err e
 		return nil, err
 	}
 	functions := handlersFor(w, envelope.OnReward)
-	if len(functions) == 0 {
+	if len(handlersFor(w, envelope.OnReward, envelope.OnGroupReward)) == 0 {
 		w.Close()
 		return nil, errors.New("it has no reward functions; decorate one with @interpose.reward")
 	}
 	return &Rewards{host, w, functions, s.timeout}, nil
 }
 
-// Names returns the name of each function's score.
+// Names returns the name of each function's score, but for those of groups.
 func (r *Rewards) Names() []string {
 	names := make([]string, len(r.functions))
 	for i, f := range r.functions {
@@ -137,21 +137,28 @@ func (r *Rewards) scoreWith(ctx context.Context, rollout *interception.Rollout, 
 }
 
 func (r *Rewards) call(ctx context.Context, f worker.Handler, rollout *interception.Rollout, given *envelope.Reward) (value float64, note string, err error) {
-	if timeout := cmp.Or(r.timeout, seconds(f.Timeout)); timeout > 0 { // else the caller's limit is the only one
-		var cancel context.CancelFunc
-		ctx, cancel = timelimit.With(ctx, timeout)
-		defer cancel()
-	}
-	e := &envelope.Event{Format: envelope.Format, Event: envelope.OnReward, Handler: f.Name, Source: rollout, Reward: given}
-	answer, err := r.worker.Ask(ctx, e)
+	answer, err := r.ask(ctx, f, &envelope.Event{Source: rollout, Reward: given})
 	if err != nil {
-		return 0, "", err
-	}
-	if _, err := e.Apply(answer); err != nil {
 		return 0, "", err
 	}
 	if answer.Value == nil {
 		return 0, "", errors.New(`the answer has no "value"`)
 	}
 	return *answer.Value, answer.Note, nil
+}
+
+// ask puts an event to a function, within its time.
+func (r *Rewards) ask(ctx context.Context, f worker.Handler, e *envelope.Event) (*envelope.Answer, error) {
+	if timeout := cmp.Or(r.timeout, seconds(f.Timeout)); timeout > 0 { // else the caller's limit is the only one
+		var cancel context.CancelFunc
+		ctx, cancel = timelimit.With(ctx, timeout)
+		defer cancel()
+	}
+	e.Format, e.Event, e.Handler = envelope.Format, f.Event, f.Name
+	answer, err := r.worker.Ask(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	_, err = e.Apply(answer)
+	return answer, err
 }

@@ -59,13 +59,17 @@ func (f *runnerFlags) runner(cmd *cobra.Command, store *storage.Store, server *i
 	if f.keep {
 		cfg.Keep = keptWorkspaces(dbPath(cmd))
 	}
-	var rewards map[string]float64
-	if json.Unmarshal([]byte(flagText(cmd, "failure-reward")), &rewards) == nil {
-		if reward, ok := rewards["scorer"]; ok {
-			cfg.FaultReward = &reward
-		}
-	}
+	cfg.FaultReward = scorerFaultReward(cmd)
 	return f.scoring.runner(cmd, cfg)
+}
+
+// scorerFaultReward returns what --failure-reward gives for a scorer's fault, or nil.
+func scorerFaultReward(cmd *cobra.Command) *float64 {
+	var rewards map[string]*float64
+	if json.Unmarshal([]byte(flagText(cmd, "failure-reward")), &rewards) != nil {
+		return nil
+	}
+	return rewards["scorer"]
 }
 
 // keptWorkspaces is where --keep puts the workspaces of a store's rollouts.
@@ -77,6 +81,8 @@ type scoringFlags struct {
 	specs, weights []string
 	timeout        time.Duration
 	concurrency    int
+	// alone says that rollouts are judged one by one, so that group rewards do not apply.
+	alone bool
 }
 
 func (f *scoringFlags) register(flags *pflag.FlagSet) {
@@ -94,7 +100,10 @@ func (f *scoringFlags) runner(cmd *cobra.Command, cfg rollout.Config) (*rollout.
 		return nil, nil, err
 	}
 	for _, s := range scorers {
-		cfg.Scorers = append(cfg.Scorers, s.Scorer)
+		s.addTo(&cfg)
+	}
+	if f.alone {
+		cfg.GroupScorers = nil
 	}
 	runner, err := f.newRunner(cmd, cfg)
 	if err != nil {

@@ -96,7 +96,7 @@ func (f *scoreFlags) score(cmd *cobra.Command, args []string) error {
 		if f.missing {
 			s = s.onlyMissing()
 		}
-		cfg.Scorers = append(cfg.Scorers, s.Scorer)
+		s.addTo(&cfg)
 	}
 	var outcome error
 	for _, runID := range slices.Sorted(maps.Keys(byRun)) {
@@ -186,7 +186,11 @@ func (f *scoreFlags) scoreRun(cmd *cobra.Command, cfg rollout.Config, runID stri
 	if err != nil {
 		return err
 	}
-	return f.rescore(cmd, runner, rollouts)
+	err = f.rescore(cmd, runner, rollouts)
+	if !runner.ScoresGroups() || cmd.Context().Err() != nil {
+		return err
+	}
+	return cmp.Or(f.rescoreGroups(cmd, cfg, runner, rollouts), err)
 }
 
 // checkFlags decide what a check finds when it runs.
@@ -207,13 +211,13 @@ func (f *scoreFlags) rescore(cmd *cobra.Command, runner *rollout.Runner, rollout
 			summary, err := runner.Rescore(ctx, r.id, r.check)
 			mu.Lock()
 			defer mu.Unlock()
-			if err == nil && ctx.Err() == nil {
+			if err == nil && ctx.Err() == nil && !runner.ScoresGroups() { // or else it is printed with its group
 				err = f.print(cmd, summary)
 			}
 			if err != nil {
 				fmt.Fprintf(cmd.ErrOrStderr(), "interpose: rollout %.8s: %s\n", r.id, oneLine(err.Error(), 400))
 			}
-			if err != nil || len(summary.ScoreErrors) > 0 {
+			if err != nil || len(summary.ScoreErrors) > 0 && !runner.ScoresGroups() {
 				outcome = exitCode(1)
 			}
 		})

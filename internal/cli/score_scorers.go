@@ -48,6 +48,16 @@ func parseCommandSpec(spec string) (name, script string, ok bool) {
 type scorer struct {
 	rollout.Scorer
 	names []string
+	// groups holds those that judge whole groups. Without any other, Score is nil.
+	groups []interception.GroupScorer
+}
+
+// addTo gives a Runner's configuration the scorer.
+func (s scorer) addTo(cfg *rollout.Config) {
+	if s.Score != nil {
+		cfg.Scorers = append(cfg.Scorers, s.Scorer)
+	}
+	cfg.GroupScorers = append(cfg.GroupScorers, s.groups...)
 }
 
 // lacks reports whether a rollout has no such score, or only a failed attempt at it.
@@ -57,12 +67,16 @@ func lacks(summary trace.Summary, name string) bool {
 }
 
 func (s scorer) isMissing(summary trace.Summary) bool {
-	return slices.ContainsFunc(s.names, func(name string) bool { return lacks(summary, name) })
+	return slices.ContainsFunc(s.names, func(name string) bool { return lacks(summary, name) }) ||
+		slices.ContainsFunc(s.groups, func(g interception.GroupScorer) bool { return lacks(summary, g.Name) })
 }
 
 // onlyMissing returns a scorer that replaces no score.
 func (s scorer) onlyMissing() scorer {
 	all := s.Score
+	if all == nil {
+		return s
+	}
 	s.Score = func(ctx context.Context, t *trace.Trace, workspace string) ([]trace.Score, error) {
 		if !s.isMissing(t.Summary) {
 			return nil, nil
@@ -87,7 +101,7 @@ func loadScorers(cmd *cobra.Command, specs []string) (scorers []scorer, _ func()
 	}
 	for _, spec := range specs {
 		if name, script, ok := parseCommandSpec(spec); ok {
-			scorers = append(scorers, scorer{commandScorer(name, script), []string{name}})
+			scorers = append(scorers, scorer{Scorer: commandScorer(name, script), names: []string{name}})
 			continue
 		}
 		rewards, err := adapter.LoadRewards(cmd.Context(), spec, host)
@@ -99,7 +113,11 @@ func loadScorers(cmd *cobra.Command, specs []string) (scorers []scorer, _ func()
 		score := func(ctx context.Context, t *trace.Trace, workspace string) ([]trace.Score, error) {
 			return rewards.Score(ctx, t, workspace), nil
 		}
-		scorers = append(scorers, scorer{rollout.Scorer{Name: rewards.Names()[0], Score: score}, rewards.Names()})
+		next := scorer{names: rewards.Names(), groups: rewards.GroupScorers()}
+		if len(next.names) > 0 {
+			next.Scorer = rollout.Scorer{Name: next.names[0], Score: score}
+		}
+		scorers = append(scorers, next)
 	}
 	return scorers, closeAll, nil
 }

@@ -26,6 +26,8 @@ import (
 
 	"github.com/interpose/interpose/internal/agent"
 	"github.com/interpose/interpose/internal/control"
+	"github.com/interpose/interpose/internal/sandbox"
+	"github.com/interpose/interpose/rollout"
 )
 
 type serveFlags struct {
@@ -154,6 +156,9 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	} else if len(f.runner.scoring.specs) > 0 {
 		logs.Warn().Msg("--scorer has no effect without --allow-runs: score the rollouts of your own agents through the API, or with interpose score")
 	}
+	if cfg.Groups, err = f.groupRunner(cmd, cfg); err != nil {
+		return err
+	}
 	api, err := control.New(cfg)
 	if err != nil {
 		return err
@@ -194,6 +199,20 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 		return errors.Join(fmt.Errorf("serve: %w", failed), err)
 	}
 	return err
+}
+
+// groupRunner returns the Runner that has the server's group rewards, or nil.
+func (f *serveFlags) groupRunner(cmd *cobra.Command, cfg control.Config) (*rollout.Runner, error) {
+	if cfg.Runs != nil {
+		return cfg.Runs.Runner, nil
+	}
+	env := cfg.Server.Environment()
+	if env == nil || len(env.GroupScorers) == 0 {
+		return nil, nil
+	}
+	scoring := f.runner.scoring
+	scoring.sandbox = rollout.Sandbox{Kind: sandbox.None} // nothing will run in it
+	return scoring.newRunner(cmd, rollout.Config{Store: cfg.Store, GroupScorers: env.GroupScorers, FaultReward: scorerFaultReward(cmd)})
 }
 
 // profile checks --harness, and returns it if it is a file. That also describes the agents that a trainer starts.

@@ -117,6 +117,7 @@ func (f *validateFlags) withHost(cmd *cobra.Command, use func(*run.Host) error) 
 	}
 	defer func() { err = errors.Join(err, server.Close(context.Background())) }()
 
+	f.runner.scoring.alone = true
 	runner, closeRunner, err := f.runner.runner(cmd, store, server)
 	if err != nil {
 		return err

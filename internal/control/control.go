@@ -25,6 +25,7 @@ import (
 	"github.com/interpose/interpose/interception"
 	"github.com/interpose/interpose/internal/approval"
 	"github.com/interpose/interpose/internal/run"
+	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/storage"
 )
 
@@ -54,7 +55,9 @@ type Config struct {
 	// Approvals serves /api/approvals, unless it is nil.
 	Approvals *approval.Queue
 	// Runs serves /api/runs. If it is nil, no run can be started.
-	Runs    *run.Host
+	Runs *run.Host
+	// Groups serves /api/group-rewards. It may be nil.
+	Groups  *rollout.Runner
 	Metrics prometheus.Gatherer
 	Logger  zerolog.Logger
 }
@@ -108,6 +111,7 @@ func New(cfg Config) (*API, error) {
 	e.GET("/api/rollouts/:id/samples", a.getSamples)
 	e.GET("/api/rollouts/:id/credit", a.getCredit)
 	e.GET("/api/sessions/:id", a.getSession)
+	e.POST("/api/group-rewards", a.scoreGroup)
 	e.GET("/api/model", a.getModel)
 	e.PUT("/api/model", a.putModel)
 	e.GET("/api/models/:id", a.getModel)

@@ -181,12 +181,20 @@ func (a *API) seal(h *hosted, end trace.Ending) error {
 func (a *API) addScore(c echo.Context) error {
 	score := trace.Score{Weight: 1}
 	var value *float64
-	if err := a.readBody(c, fields{"name": &score.Name, "value": &value, "weight": &score.Weight, "note": &score.Note, "agent": &score.Agent}); err != nil {
+	body := fields{
+		"name": &score.Name, "value": &value, "weight": &score.Weight,
+		"note": &score.Note, "agent": &score.Agent, "error": &score.Error,
+	}
+	if err := a.readBody(c, body); err != nil {
 		return err
 	}
 	switch {
 	case score.Name == "":
 		return badField("name", "is required")
+	case score.Error != "" && value != nil:
+		return badField("error", "a scorer that failed gave no value")
+	case score.Error != "":
+		score, value = ending.FailedScore(score.Name, nil, score.Error, score.Weight == 0), new(0.0)
 	case value == nil:
 		return badField("value", "is required")
 	case math.IsInf(*value*score.Weight, 0):

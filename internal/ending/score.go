@@ -70,6 +70,16 @@ func UnscoredScore(name string) trace.Score {
 // IsUnscored reports whether a rollout has an [UnscoredScore] that nothing has lifted.
 func IsUnscored(s trace.Summary) bool { return hasError(s, unscored) }
 
+const waiting = "waiting for the rest of its group"
+
+// WaitingScore is like [UnscoredScore], for a score that is given to a whole group at once.
+func WaitingScore(name string) trace.Score {
+	return trace.Score{Name: name, Error: waiting, Fault: trace.BystanderFault}
+}
+
+// IsWaiting reports whether a rollout has a [WaitingScore] that nothing has lifted.
+func IsWaiting(s trace.Summary) bool { return hasError(s, waiting) }
+
 func hasError(s trace.Summary, text string) bool {
 	return slices.Contains(slices.Collect(maps.Values(s.ScoreErrors)), text)
 }

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"math"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
 )
@@ -124,6 +125,12 @@ func (e *exporter) group() (groupRewards, error) {
 	}
 	g = describeRewards(stats.Rewards)
 	g.unfinished = stats.Statuses[trace.Open] > 0
+	for member, err := range e.store.List(storage.Filter{Run: e.Filter.Run, Group: name}) {
+		if err != nil {
+			return g, err
+		}
+		g.unfinished = g.unfinished || ending.IsWaiting(member)
+	}
 	e.groups[name] = g
 	return g, nil
 }

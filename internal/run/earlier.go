@@ -120,9 +120,7 @@ func (p *Plan) findEarlier(ctx context.Context) (earlier, error) {
 				continue
 			}
 			found.noteSeed(summary, int(task.place), p.spec.N)
-			if p.spec.OnEarlier != nil {
-				p.spec.OnEarlier(Result{Index: int(task.index), Summary: summary})
-			}
+			p.noteEarlier(Result{Index: int(task.index), Summary: summary})
 			break
 		}
 	}
@@ -194,7 +192,7 @@ func (h *Host) stands(s trace.Summary) bool {
 		return true
 	}
 	// It has no score. If it should have, the run was stopped between the seal and the scores.
-	return !h.HasScorers && !scoresItself(s.Task)
+	return !h.HasScorers && !h.Runner.ScoresGroups() && !scoresItself(s.Task)
 }
 
 func scoresItself(object json.RawMessage) bool {

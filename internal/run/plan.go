@@ -60,6 +60,7 @@ type Plan struct {
 	shared  rollout.Job
 	tasks   *spool
 	earlier earlier
+	groups  *groups
 	release func()
 }
 
@@ -118,6 +119,7 @@ func (p *Plan) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	p.release = release
+	p.groups = p.newGroups()
 	p.earlier, err = p.findEarlier(ctx)
 	if err != nil {
 		return err
@@ -176,7 +178,8 @@ func (s *Spec) group(index int, taskID string) string {
 	return s.Name + "/" + taskID
 }
 
-// Run runs the rollouts that the run lacks, and reports each once it is scored.
+// Run runs the rollouts that the run lacks, and reports each once it is scored, with
+// its group if that has rewards.
 // It returns why the run stopped early, or nil: ctx was cancelled, report or the
 // store failed, or too many rollouts failed in a row. Those that were under way
 // then are still reported, as interrupted.
@@ -188,6 +191,21 @@ func (p *Plan) Run(ctx context.Context, report func(Result) error) error {
 	defer stop(nil)
 	streaks := newStreaks(valueOf(p.spec.StopAfter), p.tasks.count-p.earlier.fullTasks)
 	left := p.Total - p.earlier.total
+	out := &reporter{plan: p, fail: stop, room: make(chan struct{}, maxScoring), report: func(m member) {
+		if err := p.deliver(m.Result, report); err != nil {
+			stop(err)
+		}
+		if m.earlier {
+			return
+		}
+		left--
+		if err := streaks.add(rollout.Result{Index: m.job, Summary: m.Summary}, m.task); err != nil && left > 0 {
+			stop(err)
+		}
+	}}
+	for _, group := range p.groups.due {
+		out.release(ctx, group)
+	}
 	var underWay sync.Map // the taskOfJob of each, by its number
 	for result := range p.host.Runner.RunEach(ctx, p.jobs(&underWay, stop)) {
 		entry, _ := underWay.LoadAndDelete(result.Index)
@@ -196,14 +214,10 @@ func (p *Plan) Run(ctx context.Context, report func(Result) error) error {
 			stop(fmt.Errorf("a rollout could not be recorded: %w", result.Err))
 			continue
 		}
-		left--
-		if err := p.deliver(Result{Index: task.index, Summary: result.Summary}, report); err != nil {
-			stop(err)
-		}
-		if err := streaks.add(result, task.number); err != nil && left > 0 {
-			stop(err)
-		}
+		finished := member{Result: Result{Index: task.index, Summary: result.Summary}, job: result.Index, task: task.number}
+		out.release(ctx, p.groups.add(finished))
 	}
+	out.finish()
 	return context.Cause(ctx)
 }
 

@@ -19,7 +19,17 @@ from ._actions import (
 )
 from ._environment import ToolError, tool, user
 from ._events import Call, Change, End, Failure, Message, Request, Response, Result, Rollout, Write
-from ._handlers import on_end, on_error, on_request, on_response, on_start, on_tool_call, on_tool_result, reward
+from ._handlers import (
+    group_reward,
+    on_end,
+    on_error,
+    on_request,
+    on_response,
+    on_start,
+    on_tool_call,
+    on_tool_result,
+    reward,
+)
 
 if TYPE_CHECKING:
     from ._async import AsyncServer, AsyncSession
@@ -71,6 +81,7 @@ __all__ = [
     "Trace",
     "Undo",
     "Write",
+    "group_reward",
     "on_end",
     "on_error",
     "on_request",

@@ -142,6 +142,7 @@ class AsyncServer:
     iter_rows = _iterates(Server.iter_rows)
     summaries = _iterates(Server.summaries)
     score = _awaitable(Server.score)
+    score_group = _awaitable(Server.score_group)
     approvals = _awaitable(Server.approvals)
     answer = _awaitable(Server.answer)
     model = _awaitable(Server.model)

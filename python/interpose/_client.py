@@ -278,6 +278,11 @@ class Server:
             fields["agent"] = agent
         return Summary.from_json(self._http.call("POST", _path(rollout_id) + "/scores", **fields))
 
+    def score_group(self, rollout_ids: Iterable[str]) -> list[Summary]:
+        """Run the `@group_reward` functions on a finished group of your own agents' rollouts. `run` does so itself."""
+        reply = self._post("/api/group-rewards", ids=list(rollout_ids))
+        return [Summary.from_json(each) for each in reply["rollouts"]]
+
     def approvals(self) -> list[Question]:
         """Return the calls that wait for a person, oldest first. The server needs `approvals="api"`."""
         return [Question.from_json(each) for each in self._http.call("GET", "/api/approvals")]

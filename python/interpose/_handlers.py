@@ -12,6 +12,7 @@ OnFailure = Literal["fail", "block", "ignore"]
 
 EVENTS = ("on_start", "on_request", "on_response", "on_tool_call", "on_tool_result", "on_error", "on_end")
 REWARD_PARAMETERS = ("trace", "workspace", "task", "answer", "rollout")
+GROUP_PARAMETERS = ("traces", "answers", "task", "rollout")
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,31 @@ def reward(
     def decorate(function: F) -> F:
         _mark(function, "reward", name, weight=float(weight), timeout=timeout, agent=str(agent))
         check_parameters(function, "reward", REWARD_PARAMETERS)
+        return function
+
+    return decorate if function is None else decorate(function)
+
+
+@overload
+def group_reward(function: F, /) -> F: ...
+
+
+@overload
+def group_reward(*, name: str | None = ..., weight: float = ..., timeout: float | None = ...) -> Callable[[F], F]: ...
+
+
+def group_reward(
+    function: Any = None, /, *, name: str | None = None, weight: float = 1, timeout: float | None = None
+) -> Any:
+    """Mark a function that scores a finished group: with a number, or `(number, "why")`, for each of its rollouts.
+
+    It takes, by name, any of: traces (dicts, without the rollouts that failed), answers (their final answers), and
+    the task and the rollout (for `judge`) of the first.
+    """
+
+    def decorate(function: F) -> F:
+        _mark(function, "group_reward", name, weight=float(weight), timeout=timeout)
+        check_parameters(function, "group_reward", GROUP_PARAMETERS)
         return function
 
     return decorate if function is None else decorate(function)

@@ -61,6 +61,8 @@ class Job:
             self.event = Request(request, kept.rollout, functools.partial(kept.history, self.id, request))
         elif self.mark.event == "reward":
             self.event = envelope["reward"]
+        elif self.mark.event == "group_reward":
+            self.event = envelope["group"]
         elif self.mark.event in _VIEWS:
             view, key = _VIEWS[self.mark.event]
             self.event = view(envelope[key], kept.rollout)
@@ -148,7 +150,7 @@ class Job:
             return _environment.call_tool(self.mark, self.function, self.event)
         if self.mark.event == "user":
             return _environment.call_user(self.function, self.event)
-        if self.mark.event != "reward":
+        if self.mark.event not in ("reward", "group_reward"):
             return self.function(self.event)
         rollout = self.kept.rollout
         offered = {**self.event, "workspace": rollout.workspace, "task": rollout.task, "rollout": rollout}
@@ -157,6 +159,8 @@ class Job:
     def _answer(self, returned: Any) -> JSON:
         if self.mark.event == "reward":
             return _wire.score(returned)
+        if self.mark.event == "group_reward":
+            return _wire.group_scores(returned)
         if self.mark.event == "tool":
             return {"actions": [_wire.encode(a, self.event) for a in _environment.tool_actions(returned, self.event)]}
         if self.mark.event == "user":

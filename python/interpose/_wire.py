@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from . import _actions as a
@@ -101,6 +101,14 @@ def score(returned: Any) -> JSON:
         end = returned[1][-4096:]  # all that a store keeps, and far below the limit on an answer
         return {"value": number(returned[0], "a reward"), "note": end}
     return {"value": number(returned, "a reward")}
+
+
+def group_scores(returned: Any) -> JSON:
+    """Encode what a group's reward function returned: what `score` takes, for each rollout."""
+    if isinstance(returned, (str, Mapping, set)) or not isinstance(returned, Iterable):
+        raise TypeError(f"returned {reprlib.repr(returned)}; return a list with a number for each trace")
+    scores = [score(each) for each in returned]
+    return {"values": [each["value"] for each in scores], "notes": [each.get("note", "") for each in scores]}
 
 
 def encode(action: a.Action, event: object) -> JSON:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import queue
+import secrets
 import subprocess
 import threading
 import time
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -19,7 +20,8 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ._client import Run, Server, Turns, turns_json
+from ._client import Run, Server, Turns, _path, turns_json
+from ._groups import Groups
 from ._http import ServerError
 from ._streaks import Streaks
 from ._tasks import CHOOSING, SHAPING, Tasks, path_list, read_tasks, task_options, warn
@@ -57,6 +59,14 @@ def _unless_unknown() -> Generator[None, None, None]:
     except ServerError as error:
         if error.status != 404:
             raise
+
+
+def _rescored(episode: Episode, summary: Summary) -> Episode:
+    """The episode with the reward and the scores that it has now."""
+    scored: dict[str, Any] = {"reward": summary.reward, "scores": summary.scores}
+    rows = [replace(row, **scored) for row in episode.rows]
+    scored["score_errors"] = summary.score_errors
+    return replace(episode, rows=rows, trace=episode.trace and replace(episode.trace, **scored), **scored)
 
 
 class _Node:
@@ -118,6 +128,35 @@ class _Node:
         with _unless_unknown():
             return self._serve(model).end(rollout_id)
         return None
+
+    def traces(self, model: _Model, rollout_ids: list[str]) -> dict[str, Any]:
+        """Return the traces that this node has of these, without their token ids."""
+        found = {}
+        for rollout_id in rollout_ids:
+            with _unless_unknown():
+                found[rollout_id] = self._serve(model)._http.call("GET", _path(rollout_id))
+                for node in found[rollout_id]["nodes"]:
+                    node.pop("tokens", None)
+        return found
+
+    def group_scores(self, model: _Model, traces: list[Any]) -> Any:
+        """Return the scores for each of a group's traces, or None if there are no group rewards."""
+        with _unless_unknown():
+            return self._serve(model)._post("/api/group-rewards", traces=traces)["scores"]
+        return None
+
+    def add_scores(self, model: _Model, scores: dict[str, list[dict[str, Any]]]) -> dict[str, Summary]:
+        """Store the scores of those rollouts that this node has."""
+        server, summaries = self._serve(model), {}
+        for rollout_id, given in scores.items():
+            with _unless_unknown():
+                for score in given:
+                    outcome = {"error": score["error"]} if "error" in score else {"value": score["value"]}
+                    counts = "error" in score and score.get("fault") != "metric"
+                    fields = {"name": score["name"], "weight": 1 if counts else score["weight"], **outcome}
+                    reply = server._post(_path(rollout_id) + "/scores", note=score.get("note"), **fields)
+                    summaries[rollout_id] = Summary.from_json(reply)
+        return summaries
 
     def approvals(self, model: _Model) -> list[Question]:
         return self._serve(model).approvals()
@@ -292,23 +331,58 @@ class Cluster:
         shared["name"] = resume or shared.get("name") or batch
 
         jobs: list[_Job] = []
+        sizes: Counter[str] = Counter()
         for index, task in tasks.items():
             done = finished.get(index, [])
             group = done[0].group if done else shared.get("group") or f"{batch}/{index}"
+            sizes[group] += n
             for number in range(n - len(done)):
                 request = {**shared, **task, "group": group}
                 if n * len(tasks) > 1:
                     # This gives each its own seed. A resumed run goes past the numbers that the finished ones may have.
                     request["position"] = [index, n * len(done) + number]
                 jobs.append(_Job(index, request))
-            yield from done
 
         streaks = Streaks([job.task for job in jobs], stop_after)
-        with closing(self._dispatch(batch, jobs, only_on)) as results:
-            for count, (number, episode) in enumerate(results, 1):
-                yield replace(episode, index=jobs[number].task)
-                if count < len(jobs):
-                    streaks.add(number, episode)
+        numbers: dict[str, int] = {}  # of the jobs whose rollouts have not been yielded
+        left = len(jobs)
+        with closing(Groups(sizes, self._score_group)) as groups:
+            # A group that gains a rollout is scored anew, so its earlier ones wait too.
+            hold = bool(finished) and self._on_one("group_scores", self._model, []) is not None
+            for index in tasks:
+                for episode in finished.get(index, []):
+                    yield from groups.add(episode, hold=hold)
+            with closing(self._dispatch(batch, jobs, only_on)) as results:
+                for number, result in results:
+                    numbers[result.id] = number
+                    left -= 1
+                    for episode in groups.add(replace(result, index=jobs[number].task)):
+                        yield episode
+                        if left and episode.id in numbers:
+                            streaks.add(numbers.pop(episode.id), episode)
+            yield from groups.rest()
+
+    def _score_group(self, group: list[Episode]) -> list[Episode]:
+        """Have one node judge a group, and each store its own rollouts' scores. One whose node is lost gets none."""
+        ids = [episode.id for episode in group if episode.status not in ("failed", "interrupted")]
+        traces = self._gather("traces", ids)
+        scores = self._on_one("group_scores", self._model, list(traces.values()))
+        stored = self._gather("add_scores", dict(zip(traces, scores)))
+        return [_rescored(episode, stored[episode.id]) if episode.id in stored else episode for episode in group]
+
+    def _gather(self, method: str, argument: Any) -> dict[str, Any]:
+        """Join what the nodes answer, each for its own rollouts, by their IDs."""
+        parts = self._on_all(method, self._model, argument).values()
+        return {rollout_id: item for part in parts for rollout_id, item in part.items()}
+
+    def _on_one(self, method: str, *args: Any) -> Any:
+        """Make a call that may take long on any node, where it does not keep `pause` or `resume` waiting."""
+        while True:
+            node = secrets.choice(sorted(self._add_nodes()))
+            try:
+                return ray.get(self._call(node, method, *args, lane="judging"))
+            except _LOST:
+                self._lose(node)
 
     def _finished(self, request: dict[str, Any]) -> dict[int, list[Episode]]:
         """Return, by task, the rollouts that count toward a resumed run: at most n, all of one group."""
@@ -480,7 +554,7 @@ class Cluster:
                         num_cpus=0,
                         max_restarts=_MAX_RESTARTS,
                         max_concurrency=self._concurrency,
-                        concurrency_groups={"control": 8},  # so that resume never queues behind paused rollouts
+                        concurrency_groups={"control": 8, "judging": 8},  # so that resume queues behind neither
                         scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
                     )(_Node)
                     self._actors[node] = actor_class.remote(f"{self._db_dir}/{node}.db", self._settings)
@@ -489,9 +563,9 @@ class Cluster:
         having = f" with the resource {self._resource!r}" if self._resource else ""
         raise ServerError(f"the Ray cluster has no working node{having}")
 
-    def _call(self, node: str, method: str, *args: Any) -> Any:
+    def _call(self, node: str, method: str, *args: Any, lane: str = "control") -> Any:
         """Make a call that may be repeated, and so outlasts a restart of the actor."""
-        options = {"concurrency_group": "control", "max_task_retries": -1}
+        options = {"concurrency_group": lane, "max_task_retries": -1}
         return getattr(self._actors[node], method).options(**options).remote(*args)
 
     def _on_all(self, method: str, *args: Any) -> Mapping[str, Any]:

@@ -25,7 +25,10 @@ type Answer struct {
 	// Value answers a reward event, and Note says why.
 	Value *float64 `json:"value"`
 	Note  string   `json:"note"`
-	Error *string  `json:"error"`
+	// Values and Notes are the same for a group_reward event.
+	Values []*float64 `json:"values"`
+	Notes  []string   `json:"notes"`
+	Error  *string    `json:"error"`
 }
 
 // ParseAnswer reads an answer. No text at all is the zero Answer. An unknown

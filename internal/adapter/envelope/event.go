@@ -16,26 +16,27 @@ import (
 // Format names this version of the envelope.
 const Format = "interpose.event.v1"
 
-// The names of the events. The last three are no interceptor's: OnReward asks for a
-// score, and OnTool and OnUser are for an environment.
+// The names of the events. The last four are no interceptor's: two ask for
+// scores, and OnTool and OnUser are for an environment.
 const (
-	OnStart      = "on_start"
-	OnRequest    = "on_request"
-	OnResponse   = "on_response"
-	OnToolCall   = "on_tool_call"
-	OnToolResult = "on_tool_result"
-	OnError      = "on_error"
-	OnEnd        = "on_end"
-	OnReward     = "reward"
-	OnTool       = "tool"
-	OnUser       = "user"
+	OnStart       = "on_start"
+	OnRequest     = "on_request"
+	OnResponse    = "on_response"
+	OnToolCall    = "on_tool_call"
+	OnToolResult  = "on_tool_result"
+	OnError       = "on_error"
+	OnEnd         = "on_end"
+	OnReward      = "reward"
+	OnGroupReward = "group_reward"
+	OnTool        = "tool"
+	OnUser        = "user"
 )
 
 // Events lists an interceptor's events.
 var Events = []string{OnStart, OnRequest, OnResponse, OnToolCall, OnToolResult, OnError, OnEnd}
 
 // Handled lists all that a long-lived peer can have a handler for.
-var Handled = slices.Concat(Events, []string{OnReward, OnTool, OnUser})
+var Handled = slices.Concat(Events, []string{OnReward, OnGroupReward, OnTool, OnUser})
 
 // Event is one event on the wire. As it is made, it lacks all that can be known
 // from earlier events; [Event.Complete] adds that.
@@ -55,6 +56,7 @@ type Event struct {
 	Error    *Failure  `json:"error,omitempty"`
 	End      *End      `json:"end,omitempty"`
 	Reward   *Reward   `json:"reward,omitempty"`
+	Group    *Group    `json:"group,omitempty"`
 
 	// Source is the rollout that the event belongs to.
 	Source *interception.Rollout `json:"-"`
@@ -155,6 +157,12 @@ type End struct {
 type Reward struct {
 	Trace  *trace.Trace `json:"trace"`
 	Answer string       `json:"answer"`
+}
+
+// Group is what a group's reward function is given: each rollout's trace, and its final answer.
+type Group struct {
+	Traces  []*trace.Trace `json:"traces"`
+	Answers []string       `json:"answers"`
 }
 
 // AddRollout says which rollout the event belongs to.
