@@ -60,6 +60,7 @@ func main() {
 		{"json", b.json}, {"sse", b.sse}, {"long", b.long}, {"habits", b.habits}, {"dialects", b.dialects}, {"tokens", b.tokens}, {"python", b.python},
 		{"latency", b.latency}, {"memory", b.memory}, {"health", b.health}, {"store", b.store}, {"commands", b.commands},
 		{"chat", b.chat}, {"million", b.million}, {"rollout", b.rollout}, {"workspaces", b.workspaces}, {"remote", b.remote},
+		{"tracking", b.tracking}, {"fork", b.fork}, {"served", b.served},
 		{"routing", b.routing}, {"rows", b.rows}, {"soak", b.soak},
 	} {
 		if wanted.MatchString(c.name) {

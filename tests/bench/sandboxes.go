@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,6 +28,31 @@ func (b *bench) runRollouts(binary, model string, n int, flags ...string) time.D
 		check(fmt.Errorf("rollouts went wrong (%w): %s", err, out))
 	}
 	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+}
+
+// gaps runs one rollout of these steps, and returns the milliseconds from each reply of the model to the next request.
+func (b *bench) gaps(steps []scripted.Step, flags ...string) (gaps []float64) {
+	script := &scripted.Model{Next: scripted.New(scripted.Conversation{Steps: steps}).Next}
+	times := make(chan time.Time, 4*len(steps))
+	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodPost {
+			script.ServeHTTP(w, r)
+			return
+		}
+		times <- time.Now()
+		reply := httptest.NewRecorder()
+		script.ServeHTTP(reply, r)
+		times <- time.Now()
+		w.Header().Set("Content-Type", reply.Header().Get("Content-Type"))
+		_, _ = io.Copy(w, reply.Body)
+	}))
+	defer model.Close()
+	b.runRollouts(b.binary(), model.URL, 1, flags...)
+	for <-times; len(times) > 1; {
+		replied := <-times
+		gaps = append(gaps, (<-times).Sub(replied).Seconds()*1000)
+	}
+	return gaps
 }
 
 // rollout compares whole rollouts, with their sandboxes, agent and check, with those of the first release.
@@ -47,16 +73,23 @@ func (b *bench) rollout() {
 	b.row("A whole rollout of three turns in bwrap", fmt.Sprintf("%.0f ms of CPU, %.2f x the first release (%.0f ms)", cost, cost/base, base), "0.5 x", cost <= base/2)
 }
 
-// workspaces compares rollouts on a large folder with the same on an empty one.
-func (b *bench) workspaces() {
-	const rollouts, folders, files = 20, 200, 100
-	empty, large := b.dir(), b.dir()
-	defer os.RemoveAll(large)
+// largeFolder makes one of 20,000 files, from 0/0.py to 199/19999.py.
+func (b *bench) largeFolder() string {
+	const folders, files = 200, 100
+	dir := b.dir()
 	for i := range folders * files {
-		path := filepath.Join(large, fmt.Sprint(i/files), fmt.Sprint(i, ".py"))
+		path := filepath.Join(dir, fmt.Sprint(i/files), fmt.Sprint(i, ".py"))
 		check(os.MkdirAll(filepath.Dir(path), 0o755))
 		check(os.WriteFile(path, []byte(strings.Repeat("x = 1\n", 200)), 0o644))
 	}
+	return dir
+}
+
+// workspaces compares rollouts on a large folder with the same on an empty one.
+func (b *bench) workspaces() {
+	const rollouts = 20
+	empty, large := b.dir(), b.largeFolder()
+	defer os.RemoveAll(large)
 	steps := []scripted.Step{{Shell: []string{"ls"}}, {Shell: []string{"mkdir -p 7; echo y = 2 >> 7/700.py"}}, {Say: "Done."}}
 	model := httptest.NewServer(&scripted.Model{Next: scripted.New(scripted.Conversation{Steps: steps}).Next})
 	defer model.Close()
@@ -79,38 +112,11 @@ func (b *bench) remote() {
 	command, stop, err := sshd.Start(b.dir())
 	check(err)
 	defer stop()
-	var steps []scripted.Step
-	for range turns {
-		steps = append(steps, scripted.Step{Calls: []scripted.Call{{Name: "nothing", Arguments: "{}"}}})
-	}
-	script := &scripted.Model{Next: scripted.New(scripted.Conversation{Steps: append(steps, scripted.Step{Say: "Done."})}).Next}
-
-	measure := func(flags ...string) (gaps []float64) {
-		times := make(chan time.Time, 4*turns)
-		model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.Method != http.MethodPost {
-				script.ServeHTTP(w, r)
-				return
-			}
-			times <- time.Now()
-			reply := httptest.NewRecorder()
-			script.ServeHTTP(reply, r)
-			times <- time.Now()
-			w.Header().Set("Content-Type", reply.Header().Get("Content-Type"))
-			_, _ = io.Copy(w, reply.Body)
-		}))
-		defer model.Close()
-		b.runRollouts(b.binary(), model.URL, 1, append(flags, "--check", "true")...)
-		for <-times; len(times) > 1; {
-			replied := <-times
-			gaps = append(gaps, (<-times).Sub(replied).Seconds()*1000)
-		}
-		return gaps
-	}
+	steps := slices.Repeat([]scripted.Step{{Calls: []scripted.Call{{Name: "nothing", Arguments: "{}"}}}}, turns)
 	var here, there []float64
 	for range *rounds {
-		here = append(here, measure("--sandbox", "none")...)
-		there = append(there, measure("--sandbox", "remote", "--sandbox-command", command, "--remote-sandbox", "bwrap")...)
+		here = append(here, b.gaps(steps, "--check", "true", "--sandbox", "none")...)
+		there = append(there, b.gaps(steps, "--check", "true", "--sandbox", "remote", "--sandbox-command", command, "--remote-sandbox", "bwrap")...)
 	}
 	near, far := quantile(here, 0.5), quantile(there, 0.5)
 	b.row("A turn behind `ssh`, on loopback", fmt.Sprintf("%.2f ms added: p50 %.2f ms, and %.2f ms with no sandbox", far-near, far, near), "under 5 ms", far-near < 5)
