@@ -58,8 +58,12 @@ def test_pyarrow_and_datasets_read_the_same_rows(export):
     flags = ["--format", "samples", "--advantages"]
     lines, table = export("rows.jsonl", *flags), export("rows.parquet", *flags)
     rows = read(lines)
-    assert load(lines).to_list() == rows
-    rows = [{**row, "routed_experts": None, "turn_advantages": []} for row in rows]
+    # Where the names of scores differ, datasets writes each line anew, with ten decimals.
+    rounded = [json.loads(json.dumps(row), parse_float=lambda text: round(float(text), 10)) for row in rows]
+    assert load(lines).to_list() == rounded
+    for row in rows:
+        scores = [{"name": name, "value": value} for name, value in sorted(row["scores"].items())]
+        row.update(routed_experts=None, turn_advantages=[], scores=scores)
     assert pq.read_table(table).to_pylist() == rows
     assert load(table, "parquet").to_list() == rows
     schema = pq.read_schema(table)
