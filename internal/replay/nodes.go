@@ -50,6 +50,19 @@ func (p *Player) node(id *int) *conversation.Node {
 	return n
 }
 
+// afterAnswers returns the node that ends the results of a reply, none of whose calls is to run.
+// An answer that the record ended too soon to have as a node becomes one here.
+func (p *Player) afterAnswers(id int) *conversation.Node {
+	last := p.node(p.record.afterResults(id))
+	for _, tc := range p.record.Nodes[id].Message.ToolCalls {
+		_, recorded := p.record.results[tc.ID]
+		if answer := p.conv.Call(tc.ID).Answer; answer != nil && !recorded {
+			last = p.conv.Add(last, answer, trace.Node{})
+		}
+	}
+	return last
+}
+
 // tookATurn reports whether a node is a sample in its first place, or a text that replaced one.
 func tookATurn(n trace.Node) bool {
 	if n.Message.Role != trace.Assistant || n.CopyOf != nil || fromHarness(n) {

@@ -148,7 +148,7 @@ func (p *Player) Answer(req *conversation.Placement) Answer {
 		// None of its calls is to run, so the harness need not hear of this turn.
 		previous = id
 		if !p.record.followed(id) {
-			req.Pin(p.node(p.record.afterResults(id)))
+			req.Pin(p.afterAnswers(id))
 			break
 		}
 	}

@@ -142,6 +142,7 @@ func (k *killer) run(l *lab, after int, delay time.Duration, args ...string) boo
 	k.cmd, k.after, k.delay = l.command(args...), after, delay
 	k.cmd.Stdout, k.cmd.Stderr, k.cmd.WaitDelay = &output, &output, time.Second
 	k.cmd.Start()
+	l.write("pid", fmt.Sprint(k.cmd.Process.Pid))
 	if after == 0 {
 		process := k.cmd.Process
 		time.AfterFunc(delay, func() { process.Kill() })
@@ -216,6 +217,42 @@ func TestKilledRunsComeToWhatAnUnkilledOneDoes(t *testing.T) {
 	l.interpose(0, "verify")
 }
 
+// saboteur kills the run once in each event of each handler, after the guard has had it.
+const saboteur = `
+import os, pathlib, signal
+from interpose import on_request, on_response, on_tool_call, on_tool_result
+
+@on_request
+@on_response
+@on_tool_call
+@on_tool_result
+def sabotage(event):
+    kind = type(event).__name__
+    event.rollout.state[kind] = n = event.rollout.state.get(kind, 0) + 1
+    folder = pathlib.Path(__file__).parent
+    mark = folder / f"killed-at-{kind}-{n}"
+    if not mark.exists():
+        mark.touch()
+        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+        os._exit(0)
+`
+
+func TestAKillAtEachEventChangesNothing(t *testing.T) {
+	var k killer
+	l := newLab(t, k.next)
+	l.url = l.withTokens()
+	args := l.runArgs([]task{appends("a")}, "--track-files", "--interceptor", l.write("counter.py", counter), "--engine", "vllm")
+	k.run(l, never, 0, args...)
+
+	killed, next := 0, append(args, "--interceptor", l.write("saboteur.py", saboteur))
+	for k.run(l, never, 0, next...) {
+		killed, next = killed+1, []string{"run", "--resume"}
+	}
+	all := l.all()
+	l.equal("the kills: 7 requests, 7 replies, and the 7 calls that ran with their results", killed, 28)
+	l.equal("the last successor", trained(all[len(all)-1]), trained(all[0]))
+}
+
 // resumeContract kills a run while the model is asked, and again while a command runs.
 func resumeContract(t *testing.T, harness string) {
 	var k killer
@@ -239,7 +276,7 @@ func TestARolloutOutlivesACrash(t *testing.T) { resumeContract(t, "bash") }
 func TestARolloutThatLacksOnlyItsScoreIsNotSampledAgain(t *testing.T) {
 	l := newLab(t, obey)
 	// The scorer kills the run the first time.
-	scorer := `judge=if mkdir ` + l.dir + `/once 2>/dev/null; then kill -9 "$(cat ` + l.dir + `/pid)"; fi; test -e made && echo 1`
+	scorer := `judge=if mkdir ` + l.dir + `/once 2>/dev/null; then kill -9 "$(cat ` + l.dir + `/pid)"; fi; test -e "$INTERPOSE_WORKSPACE/made" && echo 1`
 	cmd := l.command(l.runArgs([]task{{"prompt": prompt("touch made", "true")}}, "--track-files", "--max-turns", "2", "--scorer", scorer)...)
 	cmd.Start()
 	l.write("pid", fmt.Sprint(cmd.Process.Pid))
