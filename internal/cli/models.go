@@ -56,15 +56,23 @@ func modelFlagOf(key string) string {
 	return name
 }
 
+// modelTablesOf returns those of --models. A command without that flag has none.
+func modelTablesOf(cmd *cobra.Command) *modelTables {
+	if flag := cmd.Flag("models"); flag != nil {
+		return flag.Value.(*modelTables)
+	}
+	return new(modelTables)
+}
+
 // isNamedModel reports whether --models has this name.
 func isNamedModel(cmd *cobra.Command, name string) bool {
-	_, found := cmd.Flag("models").Value.(*modelTables).pairs[name]
+	_, found := modelTablesOf(cmd).pairs[name]
 	return found
 }
 
 // namedModels returns the models of --models.
 func namedModels(cmd *cobra.Command) (map[string]interception.Model, error) {
-	tables := cmd.Flag("models").Value.(*modelTables)
+	tables := modelTablesOf(cmd)
 	if tables.loaded != nil {
 		return tables.loaded, nil
 	}
