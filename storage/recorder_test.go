@@ -19,9 +19,16 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
+// fullHeader returns a trace that sets every field of its header.
+func fullHeader() *trace.Trace {
+	tr := storetest.Eventful("r")
+	tr.ResumedFrom, tr.Metrics["resumed_turns"] = "interrupted", 1
+	return tr
+}
+
 func TestATraceComesBackAsWritten(t *testing.T) {
 	build := func() *trace.Trace {
-		tr := storetest.Eventful("r")
+		tr := fullHeader()
 		large := strings.Repeat("0123456789 ", 5000)
 		tr.Task = json.RawMessage(`{ "prompt": "` + large + `" }`)
 		tr.ModelCalls[1].Tools = json.RawMessage(`["` + large + `"]`)
@@ -51,7 +58,7 @@ func TestATraceComesBackAsWritten(t *testing.T) {
 
 // The header has a column for each field, so a new field needs a new column.
 func TestTheSampleTraceSetsEveryFieldOfTheHeader(t *testing.T) {
-	for field, value := range reflect.ValueOf(storetest.Eventful("r").Header).Fields() {
+	for field, value := range reflect.ValueOf(fullHeader().Header).Fields() {
 		if value.IsZero() {
 			t.Errorf("nothing shows that Header.%s is stored", field.Name)
 		}
