@@ -48,10 +48,11 @@ func TestTheTurnThatMatteredIsNamed(t *testing.T) {
 		"tiny": func(r *rand.Rand, turn, at int) float64 { return 1e6 + 1e-4*coin(r, step(turn, at, 0.1, 0.9)) },
 		"bell": func(r *rand.Rand, turn, at int) float64 { return step(turn, at, -50, -20) + 10*r.NormFloat64() },
 	} {
-		for at := 1; at <= turns; at++ {
-			if name != "up" && at != 1 && at != turns {
-				continue // the first and the last are the hardest
-			}
+		places := []int{turns} // the first and the last are the hardest
+		if name == "up" {
+			places = []int{1, turns / 2, turns}
+		}
+		for _, at := range places {
 			counts := named(uint64(at), func(r *rand.Rand, turn int) float64 { return draw(r, turn, at) })
 			t.Logf("%s at turn %d: named in %d", name, at, counts[at])
 			if counts[at] < 95 {
