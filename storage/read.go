@@ -82,8 +82,11 @@ func readTrace(blobs *blobReader, row int64) (*trace.Trace, error) {
 // isSuperseded is true of a rollout that another has taken over, and of one that has not got as far as taking over its own.
 func isSuperseded(q querier, t *trace.Trace) (superseded bool, err error) {
 	_, tookOver := t.Metrics[files.InheritedMetric]
-	if t.ResumedFrom != "" && !tookOver || len(t.Files) == 0 {
-		return t.ResumedFrom != "", nil
+	if t.ResumedFrom != "" && !tookOver {
+		return true, nil
+	}
+	if len(t.Files) == 0 { // only a tracked rollout has a successor
+		return false, nil
 	}
 	err = q.QueryRow(`SELECT EXISTS (SELECT 1 FROM rollouts WHERE resumed_from = ?1 AND metrics ->> ?2 IS NOT NULL)
 		OR EXISTS (SELECT 1 FROM tombstones WHERE resumed_from = ?1)`, t.ID, files.InheritedMetric).Scan(&superseded)
