@@ -62,7 +62,7 @@ func (t *Tracker) put(name string, folder int, last string, f trace.File) error 
 	switch kind := files.Type(f); {
 	case kind == files.Folder:
 		err = makeFolder(folder, last)
-	case kind == files.Regular && f.SameAs != "":
+	case f.SameAs != "":
 		return t.reach(f.SameAs, false, func(theirs int, first string) error {
 			return errors.Join(remove(folder, last), unix.Linkat(theirs, first, folder, last, 0))
 		})

@@ -64,7 +64,7 @@ type inode struct{ device, number uint64 }
 
 //nolint:unconvert // the fields' types differ between machines
 func stampOf(s *unix.Stat_t) stamp {
-	linked := s.Nlink > 1 && s.Mode&unix.S_IFMT == files.Regular
+	linked := s.Nlink > 1 && s.Mode&unix.S_IFMT != files.Folder
 	return stamp{inode{uint64(s.Dev), uint64(s.Ino)}, s.Size, s.Ctim.Nano(), s.Mtim.Nano(), s.Mode, linked}
 }
 
@@ -227,8 +227,9 @@ func (s *scan) examine(n *node, folder int, name, real string, force bool) error
 	case files.Symlink:
 		target := make([]byte, unix.PathMax)
 		size, _ := unix.Readlinkat(h.fd, "", target) // it is a link, and has a target
-		file.Target = files.Spell(string(target[:max(size, 0)]))
+		file.Target, file.SameAs = files.Spell(string(target[:max(size, 0)])), s.sameAs(n)
 	case files.Pipe:
+		file.SameAs = s.sameAs(n)
 	default: // a socket is part of its process
 		s.forget(n)
 		return nil

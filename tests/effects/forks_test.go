@@ -40,7 +40,7 @@ func TestForksOfRandomWorkEqualTheirParents(t *testing.T) {
 		for range turns {
 			commands = append(commands, []string{trackertest.Commands(random, 4), trackertest.Commands(random, 3)})
 		}
-		tasks = append(tasks, task{"files": project, "setup": trackertest.Commands(random, 6), "prompt": promptOf(commands...)})
+		tasks = append(tasks, task{"files": project, "setup": trackertest.Commands(random, 6) + "\ntrue", "prompt": promptOf(commands...)})
 	}
 	compared := 0
 	for _, parent := range l.run(tasks, "--track-files", "--interceptor", l.write("snapshot.py", snapshot)) {
