@@ -97,6 +97,9 @@ func (a *agent) ask(ctx context.Context) (m message, code int, ok bool) {
 			}
 			return r.Choices[0].Message, 0, true
 		case <-ctx.Done():
+			if latest := a.latest.Load(); latest != nil && latest.fault == lostWrite {
+				<-results // the store is mended when the agent leaves, and the write must meet it broken
+			}
 			return message{}, 1, false
 		case <-time.After(patience):
 			if latest := a.latest.Load(); latest != nil && latest.fault == guardQueues {
