@@ -95,10 +95,15 @@ func (b *bench) serveWith(binary, model string, args ...string) *load.Server {
 
 // serveFloor is the least that any proxy in Go costs. It records nothing.
 func serveFloor(to *url.URL) {
-	server := httptest.NewServer(&httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(to) },
 		Transport: &http.Transport{MaxIdleConnsPerHost: 4096, DisableCompression: true},
-	})
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Otherwise a quick reply closes the request's body before the transport has seen its end, and is cut short.
+		check(http.NewResponseController(w).EnableFullDuplex())
+		proxy.ServeHTTP(w, r)
+	}))
 	fmt.Printf("{\"url\": %q}\n", server.URL)
 	select {}
 }
