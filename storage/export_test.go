@@ -61,3 +61,6 @@ func (s *Store) Ask(query string) (value string, err error) {
 	err = s.reads.QueryRow(query).Scan(&value)
 	return value, err
 }
+
+// ForgetWrites makes the next call of Writable try one.
+func (s *Store) ForgetWrites() { s.health.written = time.Time{} }

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +12,8 @@ import (
 const (
 	// healthyFor is how long a write that succeeded vouches for the store.
 	healthyFor = time.Second
+	// stalledAfter is how long a probe may queue behind other writes before the store counts as hung.
+	stalledAfter = 30 * time.Second
 	// probeSize is what a store that was full must take to count as well again.
 	probeSize = 256 << 10
 )
@@ -22,7 +25,8 @@ type health struct {
 	written time.Time
 	fault   error
 	// probed is set while a probe runs, and is closed after it.
-	probed chan struct{}
+	probed     chan struct{}
+	probeBegan time.Time
 }
 
 // note takes in the outcome of a write. An error that is the write's own, such as an
@@ -39,7 +43,7 @@ func (h *health) note(err error) {
 }
 
 // Writable returns why the store takes no writes, or nil if it does. Unless a write
-// has just succeeded, it tries one, and waits for that until ctx is done.
+// has just succeeded, it tries one, and waits for that until ctx is done. To be busy is no fault.
 func (s *Store) Writable(ctx context.Context) error {
 	if s.writer == nil {
 		return errReadOnly
@@ -51,7 +55,7 @@ func (s *Store) Writable(ctx context.Context) error {
 		return nil
 	}
 	if h.probed == nil {
-		h.probed = make(chan struct{})
+		h.probed, h.probeBegan = make(chan struct{}), time.Now()
 		go s.probe(h.fault != nil)
 	}
 	probed := h.probed
@@ -60,10 +64,16 @@ func (s *Store) Writable(ctx context.Context) error {
 	select {
 	case <-probed:
 	case <-ctx.Done():
-		return errors.New("a write is held up, as it is when another program has a write transaction open on the store")
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	switch {
+	case h.probed != probed:
+	case s.writer.lockedOut.Load():
+		return errors.New("a write is held up, as it is when another program has a write transaction open on the store")
+	case time.Since(h.probeBegan) > stalledAfter:
+		return fmt.Errorf("a write has been waiting for over %s; is the disk hung?", stalledAfter)
+	}
 	return h.fault
 }
 

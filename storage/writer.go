@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,6 +23,8 @@ const (
 	// keep SQLite from ever starting it afresh.
 	walLimit  = 32 << 20
 	resetWait = 250 * time.Millisecond
+	// lockTry is how long one try at the write lock waits.
+	lockTry = 100 * time.Millisecond
 	// walCheckEvery is the number of jobs between looks at that size.
 	walCheckEvery = 64
 )
@@ -32,12 +35,15 @@ type writer struct {
 	db       *sql.DB
 	walPath  string
 	lockWait time.Duration
+	// lockedOut says that the last try at the write lock found another connection holding it.
+	lockedOut atomic.Bool
 
 	mu    sync.Mutex
 	queue []*job
 
 	turn      chan struct{} // holds a token while a caller commits; guards what follows
 	tx        writeTx
+	patience  time.Duration // of one statement, for a lock
 	closed    bool
 	unchecked int
 	resetAt   int64
@@ -50,7 +56,7 @@ type job struct {
 }
 
 func openWriter(path, params string, opts Options) (_ *writer, err error) {
-	w := &writer{walPath: path + "-wal", lockWait: opts.lockWait, turn: make(chan struct{}, 1), resetAt: walLimit}
+	w := &writer{walPath: path + "-wal", lockWait: opts.lockWait, patience: opts.lockWait, turn: make(chan struct{}, 1), resetAt: walLimit}
 	if opts.Sync {
 		params += "&_synchronous=FULL"
 	}
@@ -82,7 +88,26 @@ func openWriter(path, params string, opts Options) (_ *writer, err error) {
 	if err = untilUnlocked(w.lockWait, func() error { return w.tx.script(settings) }); err != nil {
 		return nil, err
 	}
-	return w, nil
+	return w, w.waitForLocks(lockTry) // not sooner: without the log, a commit waits for locks too
+}
+
+// waitForLocks sets how long a statement waits for other connections.
+func (w *writer) waitForLocks(d time.Duration) error {
+	w.patience = d
+	return w.tx.script(fmt.Sprintf("PRAGMA busy_timeout = %d", d.Milliseconds()))
+}
+
+// begin takes the write lock. It waits in short tries, so that a store which is
+// locked can be told from one which is only busy.
+func (w *writer) begin() error {
+	for waited := w.patience; ; waited += w.patience {
+		err := w.tx.exec("BEGIN IMMEDIATE")
+		locked := sqliteCode(err) == codeBusy
+		w.lockedOut.Store(locked)
+		if !locked || waited >= w.lockWait {
+			return err
+		}
+	}
 }
 
 // do runs f in a transaction and returns once that is committed.
@@ -113,7 +138,7 @@ func (w *writer) do(f func(*writeTx) error) error {
 func (w *writer) commit(batch []*job) {
 	err := errClosed
 	if !w.closed {
-		err = w.tx.exec("BEGIN IMMEDIATE")
+		err = w.begin()
 	}
 	if err == nil {
 		if err = w.finish(batch); err != nil && len(batch) > 1 {
@@ -162,9 +187,17 @@ func (w *writer) boundWAL(jobs int) {
 
 // resetWAL moves the log into the file and empties it, unless readers are in the way.
 func (w *writer) resetWAL() {
-	const setWait = "PRAGMA busy_timeout = %d;"
-	_ = w.tx.script(fmt.Sprintf(setWait+"PRAGMA wal_checkpoint(TRUNCATE)", resetWait.Milliseconds()))
-	_ = w.tx.script(fmt.Sprintf(setWait, w.lockWait.Milliseconds()))
+	_ = w.patiently(resetWait, func(tx *writeTx) error { return tx.script("PRAGMA wal_checkpoint(TRUNCATE)") })
+}
+
+// patiently runs f with statements that wait this long for other connections.
+func (w *writer) patiently(wait time.Duration, f func(*writeTx) error) error {
+	before := w.patience
+	if err := w.waitForLocks(wait); err != nil {
+		return err
+	}
+	err := f(&w.tx)
+	return errors.Join(err, w.waitForLocks(before))
 }
 
 // alone runs f on the writing connection, outside any transaction.
@@ -174,7 +207,7 @@ func (w *writer) alone(f func(*writeTx) error) error {
 	if w.closed {
 		return errClosed
 	}
-	return f(&w.tx)
+	return w.patiently(w.lockWait, f)
 }
 
 func (w *writer) close() error {
