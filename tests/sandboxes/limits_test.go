@@ -23,7 +23,7 @@ func TestPolicyMeetsItsDiskLimitAndCanMakeRoom(t *testing.T) {
 	each(t, limited, func(r *rig) {
 		r.flags = []string{"--disk-limit", "1G"} // the task's own comes first
 		r.start(r.tasks(fields{"disk_limit": "8M", "check": "test ! -s blocked && test -s free"}),
-			script("head -c 12000000 /dev/zero > $TMPDIR/big", "(echo a > blocked); true", "rm $TMPDIR/big", "echo a > free"))
+			script("head -c 12000000 /dev/zero > $TMPDIR/big", "while (echo a > blocked); do sleep 0.05; done", "rm $TMPDIR/big", "echo a > free"))
 		if r.expectLimit("completed 1", "disk"); !strings.Contains(r.said(), "size limit exceeded") {
 			r.Errorf("the policy saw %q", r.said())
 		}
