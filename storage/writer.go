@@ -100,14 +100,11 @@ func (w *writer) waitForLocks(d time.Duration) error {
 // begin takes the write lock. It waits in short tries, so that a store which is
 // locked can be told from one which is only busy.
 func (w *writer) begin() error {
-	for waited := w.patience; ; waited += w.patience {
+	return untilUnlocked(w.lockWait, func() error {
 		err := w.tx.exec("BEGIN IMMEDIATE")
-		locked := sqliteCode(err) == codeBusy
-		w.lockedOut.Store(locked)
-		if !locked || waited >= w.lockWait {
-			return err
-		}
-	}
+		w.lockedOut.Store(sqliteCode(err) == codeBusy)
+		return err
+	})
 }
 
 // do runs f in a transaction and returns once that is committed.
