@@ -8,33 +8,11 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// agentGroup describes the rewards that an agent had in the group of the trace in hand.
-// It reports false if that agent had the rollout's reward throughout.
-func (e *exporter) agentGroup(agent string) (groupRewards, bool, error) {
-	name := e.trace.Group
-	if agent == "" || name == "" {
-		return groupRewards{}, false, nil
-	}
-	if _, read := e.agentGroups[name]; !read {
-		byAgent, err := e.readAgentGroups(name)
-		if err != nil {
-			return groupRewards{}, false, err
-		}
-		e.agentGroups[name] = byAgent
-	}
-	g, found := e.agentGroups[name][agent]
-	return g, found, nil
-}
-
-func (e *exporter) readAgentGroups(name string) (map[string]groupRewards, error) {
-	var members []trace.Summary
+// describeAgentRewards describes a group's rewards for each agent that has its own in any of the members.
+func describeAgentRewards(members []trace.Summary) map[string]groupRewards {
 	byAgent := map[string]groupRewards{}
-	for s, err := range e.store.List(storage.Filter{Run: e.Filter.Run, Group: name, WithPruned: true}) {
-		if err != nil {
-			return nil, err
-		}
-		members = append(members, trace.Summary{Reward: s.Reward, AgentRewards: s.AgentRewards})
-		for agent := range s.AgentRewards {
+	for _, member := range members {
+		for agent := range member.AgentRewards {
 			byAgent[agent] = groupRewards{}
 		}
 	}
@@ -47,23 +25,20 @@ func (e *exporter) readAgentGroups(name string) (map[string]groupRewards, error)
 		}
 		byAgent[agent] = describeRewards(rewards)
 	}
-	return byAgent, nil
+	return byAgent
 }
 
-// advantages returns the advantage of each agent that has a turn in the trace in hand, given that trace's group.
-func (e *exporter) advantages(group groupRewards) (map[string]*decimal, error) {
+// advantagesOf returns the advantage of each agent that has a turn in t, which is of this group.
+func (g groupRewards) advantagesOf(t *trace.Trace) map[string]*decimal {
 	all := map[string]*decimal{}
-	for agent := range agentsOf(e.trace) {
-		baseline, hasOwn, err := e.agentGroup(agent)
-		if err != nil {
-			return nil, err
-		}
+	for agent := range agentsOf(t) {
+		baseline, hasOwn := g.byAgent[agent]
 		if !hasOwn {
-			baseline = group
+			baseline = g
 		}
-		all[agent] = baseline.advantage(e.trace.RewardOf(agent))
+		all[agent] = baseline.advantage(t.RewardOf(agent))
 	}
-	return all, nil
+	return all
 }
 
 // agentsOf returns the agents that turns of t were sampled for. One that has no name is "".

@@ -72,9 +72,7 @@ type exporter struct {
 	store  *storage.Store
 	report Report
 	groups map[string]groupRewards
-	// agentGroups holds, by group and then by agent, those of the agents that have rewards of their own.
-	agentGroups map[string]map[string]groupRewards
-	trace       *trace.Trace // the one in hand
+	trace  *trace.Trace // the one in hand
 }
 
 // Write exports the rollouts that opts.Filter selects. A rollout that is still
@@ -99,7 +97,7 @@ func Write(ctx context.Context, w io.Writer, store *storage.Store, opts Options)
 
 // exportAll gives put each record.
 func exportAll(ctx context.Context, store *storage.Store, opts Options, put func(any) error) (Report, error) {
-	e := &exporter{Options: opts, store: store, groups: map[string]groupRewards{}, agentGroups: map[string]map[string]groupRewards{}}
+	e := &exporter{Options: opts, store: store, groups: map[string]groupRewards{}}
 	for summary, err := range store.List(opts.Filter) {
 		if err == nil {
 			err = ctx.Err()

@@ -32,10 +32,7 @@ func (e *exporter) samples() (iter.Seq[any], error) {
 			e.leaveOut("rollout", "no advantage yet, because the group was still running")
 			return func(func(any) bool) {}, nil
 		}
-		advantages, err = e.advantages(group)
-		if err != nil {
-			return nil, err
-		}
+		advantages = group.advantagesOf(e.trace)
 	}
 	rows, count := e.rows()
 	if count == 0 {
@@ -107,6 +104,8 @@ type groupRewards struct {
 	rewarded        int
 	mean, deviation float64
 	unfinished      bool
+	// byAgent describes those of each agent that has a reward of its own in the group.
+	byAgent map[string]groupRewards
 }
 
 // group describes the group of the trace in hand. Filters other than the run do
@@ -125,12 +124,15 @@ func (e *exporter) group() (groupRewards, error) {
 	}
 	g = describeRewards(stats.Rewards)
 	g.unfinished = stats.Statuses[trace.Open] > 0
-	for member, err := range e.store.List(storage.Filter{Run: e.Filter.Run, Group: name}) {
+	var members []trace.Summary
+	for member, err := range e.store.List(storage.Filter{Run: e.Filter.Run, Group: name, WithPruned: true}) {
 		if err != nil {
 			return g, err
 		}
 		g.unfinished = g.unfinished || ending.IsWaiting(member)
+		members = append(members, trace.Summary{Reward: member.Reward, AgentRewards: member.AgentRewards})
 	}
+	g.byAgent = describeAgentRewards(members)
 	e.groups[name] = g
 	return g, nil
 }
