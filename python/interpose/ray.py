@@ -45,9 +45,11 @@ class _Job(NamedTuple):
 
 def _rescored(episode: Episode, summary: Summary) -> Episode:
     """The episode with the reward and the scores that it has now."""
-    scored: dict[str, Any] = {"reward": summary.reward, "scores": summary.scores}
-    rows = [replace(row, **scored) for row in episode.rows]
-    scored["score_errors"] = summary.score_errors
+    rows = [
+        replace(row, reward=summary.agent_rewards.get(row.agent, summary.reward), scores=summary.scores)
+        for row in episode.rows
+    ]
+    scored = {name: getattr(summary, name) for name in ("reward", "agent_rewards", "scores", "score_errors")}
     return replace(episode, rows=rows, trace=episode.trace and replace(episode.trace, **scored), **scored)
 
 

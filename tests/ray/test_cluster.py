@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import ray
 from interpose import Ask, Note, ServerError, group_reward, on_request, on_tool_call, reward, tool, user
-from interpose.ray import Cluster
+from interpose.ray import Cluster, _rescored
+from interpose.records import Episode, Row, Summary
 from local import add_node, local_ray
 from stand_in import Engine, until
 
@@ -252,19 +253,30 @@ def test_an_environment_and_its_group_reward_span_the_nodes(settings):
     def turns(rollout):
         return rollout.state["turns"]
 
+    @reward(agent="critic")
+    def verdict():
+        return 5
+
     @group_reward
     def rank(traces, task):
         if task["prompt"] == "broken":
             raise ValueError("no ranking")
         return [sorted(other["id"] for other in traces).index(trace["id"]) for trace in traces]
 
-    with Cluster(concurrency=1, environment=[refund, customer, turns, rank], **settings) as cluster:
+    with Cluster(concurrency=1, environment=[refund, customer, turns, verdict, rank], **settings) as cluster:
         episodes = list(cluster.run(["fine", "broken"], n=3, harness="chat", name="night", traces=True))
         assert all(traces(db) for db in cluster.stores.values())
         stored = {t["id"]: t["reward"] for db in cluster.stores.values() for t in traces(db)}
         resumed = list(cluster.run(["fine"], n=4, resume="night"))
     assert Counter((e.index, e.reward) for e in episodes) == {(0, 20): 1, (0, 21): 1, (0, 22): 1, (1, None): 3}
     assert all(e.reward == e.rows[0].reward == e.trace.reward == stored[e.id] for e in episodes)
+    assert all(e.agent_rewards == e.trace.agent_rewards == {"critic": 5} for e in episodes if e.index == 0)
     assert all("no ranking" in e.score_errors["rank"] for e in episodes if e.index == 1)
     assert episodes[0].trace.model_calls[0].tools[0]["function"]["name"] == "refund"
     assert sorted(e.reward for e in resumed) == [20, 21, 22, 23]
+
+
+def test_a_group_reward_leaves_an_agents_rows_their_own_reward():
+    rows = [Row("r", "completed", [], [], [], agent=agent) for agent in ("solver", "critic")]
+    scored = _rescored(Episode("r", "completed", rows=rows), Summary("r", "completed", 1, agent_rewards={"critic": 5}))
+    assert [row.reward for row in scored.rows] == [1, 5]
