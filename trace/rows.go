@@ -43,13 +43,22 @@ type Row struct {
 	Scores map[string]float64 `json:"scores"`
 	// Experts is set if the engine reported its routing for the whole row.
 	Experts *Experts `json:"routed_experts,omitempty"`
+	// VersionSpans is set only if one of the row's replies has several versions. It then
+	// covers all trained tokens, and ModelVersions has the first version of each reply.
+	VersionSpans []VersionSpan `json:"version_spans,omitempty"`
+	// KeptSets is as long as TokenIDs, with an empty set under mask 0. It is set if the
+	// engine gave them for the whole row.
+	KeptSets [][]int32 `json:"kept_sets,omitempty"`
+	// Images has the URL of each picture that TokenIDs has placeholders for, in order.
+	Images []string `json:"images,omitempty"`
 }
 
 // RowOptions chooses among the rows of a trace.
 type RowOptions struct {
 	// AllBranches includes the Side and Abandoned branches.
 	AllBranches bool
-	// OnlyOutlines leaves out TokenIDs, LossMask, Logprobs and Experts, which are nearly all of a row.
+	// OnlyOutlines leaves out TokenIDs, LossMask, Logprobs, Experts, KeptSets and Images,
+	// which are nearly all of a row.
 	OnlyOutlines bool
 	// ReuseMemory lets [Trace.EachRow] write a row's Experts over those of the row before.
 	ReuseMemory bool
@@ -90,8 +99,10 @@ func (t *Trace) EachRow(opts RowOptions) iter.Seq[Row] {
 				row.Nodes = append(row.Nodes, turn.node)
 				row.ModelVersions = append(row.ModelVersions, turn.call.ModelVersion)
 			}
+			row.VersionSpans = versionSpans(members[i])
 			if !opts.OnlyOutlines {
 				row.fill(members[i], spare)
+				row.KeptSets, row.Images = keptSets(members[i]), t.imagesBefore(members[i][len(members[i])-1].node)
 			}
 			if !yield(row) {
 				return

@@ -24,6 +24,21 @@ type Tokens struct {
 	// Unspliced says why this turn's prompt was rendered afresh although
 	// splicing was on.
 	Unspliced string `json:"unspliced,omitempty"`
+	// Texts has the text of each id of Completion, if the engine gave it. A token
+	// that is only a part of a character has whatever the engine wrote for it.
+	Texts []string `json:"texts,omitempty"`
+	// KeptSets has, for each id of Completion, the ids that top-p or top-k left to
+	// draw it from, if the engine gave them. Logprobs are then among those.
+	KeptSets [][]int32 `json:"kept_sets,omitempty"`
+	// Versions is set if the weights changed while Completion was sampled.
+	Versions []VersionSpan `json:"version_spans,omitempty"`
+}
+
+// VersionSpan says which weights sampled the tokens from Start up to End.
+type VersionSpan struct {
+	Start   int    `json:"start"`
+	End     int    `json:"end"`
+	Version string `json:"version"`
 }
 
 // Experts records which experts of a mixture-of-experts model each position was
@@ -53,6 +68,9 @@ const (
 
 	wideLogprobs = 1 << 0 // float64; engines compute in float32, so it is rarely needed
 	withExperts  = 1 << 1
+	withTexts    = 1 << 2
+	withKeptSets = 1 << 3
+	withVersions = 1 << 4
 )
 
 var errPacked = errors.New("packed tokens are damaged or from a newer interpose")
@@ -77,13 +95,33 @@ func (t *Tokens) MarshalBinary() ([]byte, error) {
 			b = binary.LittleEndian.AppendUint32(b, math.Float32bits(float32(p)))
 		}
 	}
-	b = append(appendCount(b, len(t.Unspliced)), t.Unspliced...)
+	b = appendText(b, t.Unspliced)
 	if e := t.Experts; e != nil {
 		b = appendNumbers(appendCount(b, e.Start), e.Shape)
 		b = append(appendCount(b, len(e.Data)), e.Data...)
 	}
+	b = appendList(b, withTexts, t.Texts, appendText)
+	b = appendList(b, withKeptSets, t.KeptSets, appendNumbers)
+	b = appendList(b, withVersions, t.Versions, func(b []byte, span VersionSpan) []byte {
+		return appendText(appendCount(appendCount(b, span.Start), span.End), span.Version)
+	})
 	return b, nil
 }
+
+// appendList adds a list that has items, and sets its flag in the packed form b.
+func appendList[T any](b []byte, flag byte, items []T, appendItem func([]byte, T) []byte) []byte {
+	if len(items) == 0 {
+		return b
+	}
+	b[1] |= flag
+	b = appendCount(b, len(items))
+	for _, item := range items {
+		b = appendItem(b, item)
+	}
+	return b
+}
+
+func appendText(b []byte, text string) []byte { return append(appendCount(b, len(text)), text...) }
 
 func appendCount(b []byte, n int) []byte { return binary.AppendUvarint(b, uint64(uint32(n))) }
 
@@ -115,9 +153,18 @@ func (t *Tokens) UnmarshalBinary(data []byte) error {
 			t.Logprobs = append(t.Logprobs, float64(math.Float32frombits(binary.LittleEndian.Uint32(p))))
 		}
 	}
-	t.Unspliced = string(u.list(1))
+	t.Unspliced = u.text()
 	if flags&withExperts != 0 {
 		t.Experts = &Experts{Start: u.count(), Shape: readNumbers[int](u), Data: slices.Clone(u.list(1))}
+	}
+	if flags&withTexts != 0 {
+		t.Texts = readList(u, (*unpacker).text)
+	}
+	if flags&withKeptSets != 0 {
+		t.KeptSets = readList(u, readNumbers[int32])
+	}
+	if flags&withVersions != 0 {
+		t.Versions = readList(u, func(u *unpacker) VersionSpan { return VersionSpan{u.count(), u.count(), u.text()} })
 	}
 	if u.damaged || len(u.rest) > 0 {
 		return errPacked
@@ -156,6 +203,18 @@ func (u *unpacker) list(width int) []byte {
 	size := u.length(width) * width
 	items := u.rest[:size]
 	u.rest = u.rest[size:]
+	return items
+}
+
+func (u *unpacker) text() string { return string(u.list(1)) }
+
+// readList reads what appendList wrote, which is never empty.
+func readList[T any](u *unpacker, readItem func(*unpacker) T) []T {
+	items := make([]T, u.length(1))
+	u.damaged = u.damaged || len(items) == 0
+	for i := range items {
+		items[i] = readItem(u)
+	}
 	return items
 }
 

@@ -36,6 +36,11 @@ type Reply struct {
 	calls int
 }
 
+// Recount replaces the upstream's usage, for a reply that took several requests.
+func (r *Reply) Recount(used trace.Usage) {
+	r.Usage, r.envelope = used, r.envelope.Without("usage")
+}
+
 // ReadReply reads an upstream's JSON reply. If that reports an error of its own,
 // the error is an [*Error]; any other error means that the reply is garbled.
 func (o *Outbound) ReadReply(body []byte) (*Reply, error) {

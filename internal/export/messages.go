@@ -26,12 +26,14 @@ type chat struct {
 }
 
 type chatMessage struct {
-	Role       trace.Role    `json:"role"`
-	Content    trace.Content `json:"content"`
-	Name       string        `json:"name,omitempty"`
-	Reasoning  string        `json:"reasoning_content,omitempty"`
-	ToolCalls  []chatCall    `json:"tool_calls,omitempty"`
-	ToolCallID string        `json:"tool_call_id,omitempty"`
+	Role      trace.Role    `json:"role"`
+	Content   trace.Content `json:"content"`
+	Name      string        `json:"name,omitempty"`
+	Reasoning string        `json:"reasoning_content,omitempty"`
+	// Thinking is Reasoning again, under the name that some templates read.
+	Thinking   string     `json:"thinking,omitempty"`
+	ToolCalls  []chatCall `json:"tool_calls,omitempty"`
+	ToolCallID string     `json:"tool_call_id,omitempty"`
 	// Weight is 0 on an assistant turn that is not this line's to learn from.
 	Weight *int `json:"weight,omitempty"`
 }
@@ -97,6 +99,9 @@ func chatMessages(c conversation, given map[int]bool) (messages []chatMessage, o
 				return nil, false
 			}
 			out.ToolCalls = append(out.ToolCalls, chatCall{cmp.Or(call.NativeID, call.ID), "function", chatFunction{call.Name, arguments}})
+		}
+		if out.ToolCalls == nil || m.Text() == "" { // gpt-oss's template refuses a call that has both text and thinking
+			out.Thinking = m.Reasoning
 		}
 		if m.Role == trace.Assistant && (!n.Sampled || given[n.ID]) {
 			out.Weight = new(0)

@@ -58,7 +58,16 @@ type parquetRow struct {
 	Scores        []parquetScore  `parquet:"scores,list"`
 	Experts       *parquetExperts `parquet:"routed_experts,optional"`
 	// TurnAdvantages is empty unless asked for.
-	TurnAdvantages []*float64 `parquet:"turn_advantages,list" parquet-element:",optional"`
+	TurnAdvantages []*float64    `parquet:"turn_advantages,list" parquet-element:",optional"`
+	VersionSpans   []parquetSpan `parquet:"version_spans,list"`
+	KeptSets       [][]int32     `parquet:"kept_sets,list" parquet-element:",list"`
+	Images         []string      `parquet:"images,list"`
+}
+
+type parquetSpan struct {
+	Start   int    `parquet:"start"`
+	End     int    `parquet:"end"`
+	Version string `parquet:"version"`
 }
 
 // parquetScore is an element of a list, because Hugging Face's datasets reads no map.
@@ -76,7 +85,7 @@ type parquetExperts struct {
 type sampleTable struct{ *table[parquetRow] }
 
 func newSampleTable(w io.Writer) sampleTable {
-	return sampleTable{newTable[parquetRow](w, parquet.SkipPageBounds("routed_experts", "data"))}
+	return sampleTable{newTable[parquetRow](w, parquet.SkipPageBounds("routed_experts", "data"), parquet.SkipPageBounds("images", "list", "element"))}
 }
 
 func (t sampleTable) put(record any) error {
@@ -87,6 +96,7 @@ func (t sampleTable) put(record any) error {
 		TokenIDs: s.TokenIDs, LossMask: s.LossMask, Logprobs: s.Logprobs,
 		Nodes: s.Nodes, ModelVersions: s.ModelVersions, SplitReason: s.SplitReason,
 		TurnRewards: s.Row.TurnRewards, Agent: s.Agent, Model: s.Model, TaskID: s.TaskID, Run: s.Run,
+		KeptSets: s.KeptSets, Images: s.Images,
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Row.Scores)) {
 		row.Scores = append(row.Scores, parquetScore{name, s.Row.Scores[name]})
@@ -99,6 +109,15 @@ func (t sampleTable) put(record any) error {
 	}
 	const bytesPerToken = 4 + 4 + 8
 	size := bytesPerToken * len(s.TokenIDs)
+	for _, span := range s.VersionSpans {
+		row.VersionSpans = append(row.VersionSpans, parquetSpan(span))
+	}
+	for _, set := range s.KeptSets {
+		size += 4 * len(set)
+	}
+	for _, url := range s.Images {
+		size += len(url)
+	}
 	if s.Experts != nil {
 		row.Experts = (*parquetExperts)(s.Experts)
 		size += len(s.Experts.Data)

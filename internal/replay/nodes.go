@@ -126,7 +126,7 @@ func (p *Player) restoreTokens(parent *conversation.Node, was trace.Node) (*trac
 		prompt = append(prompt, above.Entry.Wire)
 	}
 	tokens := *was.Tokens
-	tokens.Experts = nil
+	tokens.Experts, tokens.KeptSets = nil, nil
 	call := p.record.modelCalls[was.ID]
 	if call.Node == nil {
 		call.Sampling = json.RawMessage("{}") // the rollout that sampled it is gone, and later turns build on its ids

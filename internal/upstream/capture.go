@@ -32,8 +32,12 @@ type capture struct {
 	// offsetIgnored is true if the routing came whole all the same.
 	offsetIgnored bool
 
-	version   string
-	spanned   bool    // version is that of the first token, not the last
+	// kept has each token's kept set, and keptLogprobs SGLang's logprobs among those.
+	kept         [][]int32
+	keptLogprobs sampled
+
+	version   string // that of the first token, if there are spans
+	spans     []trace.VersionSpan
 	metStop   bool    // a stop string or stop token ended the reply
 	looksLike *engine // by the fields seen
 	unspliced string
@@ -43,6 +47,7 @@ type capture struct {
 type sampled struct {
 	ids      []int32
 	logprobs []float64
+	texts    []string // of those tokens that came with theirs
 }
 
 // take implements [dialect.Outbound.Take]. In a stream it is called for each chunk.
@@ -59,20 +64,29 @@ func (c *capture) take(key string, value []byte) bool {
 	case "output_token_logprobs":
 		c.looksLike = sglang
 		for _, tuple := range v.Elements() {
-			fields := append(tuple.List(), nil, nil)
-			err = cmp.Or(err, c.meta.add(fields[1], fields[0]))
+			fields := append(tuple.List(), nil, nil, nil)
+			err = cmp.Or(err, c.meta.add(fields[1], fields[0], fields[2]))
+		}
+	case "sampling_mask", "output_token_sampling_mask":
+		err = c.takeKept(v)
+	case "output_token_sampling_logprobs":
+		for _, logprob := range v.Elements() {
+			err = cmp.Or(err, c.keptLogprobs.add(nil, logprob, nil))
 		}
 	case "routed_experts":
 		if v.IsString() {
 			c.takeRouting(bytes.NewReader(v.AppendText(nil)))
 		}
 	case "weight_version":
-		if !c.spanned {
+		if c.spans == nil {
 			c.version = cmp.Or(versionOf(v), c.version)
 		}
 	case "weight_versions":
 		if spans := v.List(); len(spans) > 0 {
-			c.version, c.spanned = versionOf(spans[0].Get("version")), true
+			c.version, c.spans = versionOf(spans[0].Get("version")), nil
+			for _, span := range spans {
+				c.spans = append(c.spans, trace.VersionSpan{Start: span.Get("start").Int(), End: span.Get("end").Int(), Version: versionOf(span.Get("version"))})
+			}
 		}
 	case "stop_reason":
 		c.metStop = c.metStop || !v.IsNull()
@@ -81,7 +95,7 @@ func (c *capture) take(key string, value []byte) bool {
 		for name, member := range v.Members() {
 			c.take(string(name), member)
 		}
-	case "output_ids", "prompt_logprobs", "prompt_text", "sampling_mask", "hidden_states", "__verbose":
+	case "output_ids", "prompt_logprobs", "prompt_text", "hidden_states", "__verbose":
 	default:
 		return false
 	}
@@ -127,7 +141,7 @@ func (c *capture) takeListed(key string, list rawjson.Value) error {
 
 func (c *capture) takeEntries(list rawjson.Value) error {
 	for _, entry := range list.Elements() {
-		var id, logprob, top rawjson.Value
+		var id, logprob, text, top rawjson.Value
 		fromLlama := false
 		for name, v := range entry.Members() {
 			switch string(name) {
@@ -135,6 +149,8 @@ func (c *capture) takeEntries(list rawjson.Value) error {
 				id, fromLlama, c.looksLike = v, true, cmp.Or(c.looksLike, llamacpp)
 			case "token_id":
 				id = v
+			case "token":
+				text = v
 			case "logprob":
 				logprob = v
 			case "top_logprobs":
@@ -145,15 +161,15 @@ func (c *capture) takeEntries(list rawjson.Value) error {
 		if p, _ := strconv.ParseFloat(string(logprob), 64); fromLlama && p == 0 && top.IsArray() && top.IsEmpty() {
 			return errors.New("llama.cpp does not measure them under speculative decoding; turn that off")
 		}
-		if err := c.entries.add(id, logprob); err != nil {
+		if err := c.entries.add(id, logprob, text); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// add appends a logprob, and its id if there is one.
-func (s *sampled) add(id, logprob rawjson.Value) error {
+// add appends a logprob, and its token's id and text if there are any.
+func (s *sampled) add(id, logprob, text rawjson.Value) error {
 	// Engines write -9999 or the lowest float where they have no value. Rounding
 	// can take a certain token a little above 0.
 	p, err := strconv.ParseFloat(string(logprob), 64)
@@ -161,6 +177,9 @@ func (s *sampled) add(id, logprob rawjson.Value) error {
 		return fmt.Errorf("%.40q is not a measured logprob", logprob)
 	}
 	s.logprobs = append(s.logprobs, p)
+	if text.IsString() && !bytes.HasPrefix(text, []byte(`"token_id:`)) { // which is vLLM's word for none
+		s.texts = append(s.texts, text.Text())
+	}
 	if id.IsNull() {
 		return nil
 	}
@@ -177,6 +196,9 @@ func (c *capture) tokens() (*trace.Tokens, error) {
 	with := c.entries
 	if c.meta.logprobs != nil {
 		with = c.meta // SGLang's entries can have gaps
+	}
+	if c.kept != nil && c.keptLogprobs.logprobs != nil {
+		with.logprobs = c.keptLogprobs.logprobs
 	}
 	ids, usage := c.listed, c.reply.Usage
 	if ids == nil {
@@ -198,10 +220,17 @@ func (c *capture) tokens() (*trace.Tokens, error) {
 	case with.ids != nil && !slices.Equal(with.ids, ids):
 		return nil, errors.New("the reply's completion token ids differ from those of its logprobs")
 	}
-	return &trace.Tokens{
+	if err := c.checkKept(ids); err != nil {
+		return nil, err
+	}
+	t := &trace.Tokens{
 		Shared: c.prompt.shared, Prompt: c.prompt.rest, Completion: ids, Logprobs: with.logprobs,
-		Unspliced: c.unspliced,
-	}, nil
+		Unspliced: c.unspliced, KeptSets: c.kept,
+	}
+	if len(with.texts) == len(ids) {
+		t.Texts = with.texts
+	}
+	return t, nil
 }
 
 func (c *call) newCapture() *capture {
@@ -225,9 +254,15 @@ func (c *call) sampleTokens(ctx context.Context) (got *capture, err error) {
 	} else {
 		shared = c.likelyShared()
 	}
+	if got, err = c.sampleForKeptSets(ctx); err != nil {
+		return nil, err
+	} else if got != nil {
+		got.unspliced = unspliced
+		return got, nil
+	}
 	got = c.newCapture()
 	got.unspliced = unspliced
-	if err = c.completeAfter(ctx, c.out, shared, got); err != nil {
+	if err = c.completeWithKeptSets(ctx, c.out, shared, got); err != nil {
 		return nil, err
 	}
 	if c.engine.tokenizeApart {
@@ -256,6 +291,7 @@ func (c *call) applyTemplate(ctx context.Context, read func(ids rawjson.Value) e
 
 // record fills res with what got has gathered.
 func (c *call) record(ctx context.Context, got *capture, res *Result) {
+	stamped := res.Version != ""
 	res.Reply, res.Version = got.reply, cmp.Or(res.Version, got.version)
 	t, err := got.tokens()
 	used, window := got.reply.Usage, c.window
@@ -271,8 +307,20 @@ func (c *call) record(ctx context.Context, got *capture, res *Result) {
 			c.log.Warn().Err(err).Msg("the engine's expert routing is left out")
 		}
 	}
-	res.Tokens, res.Prefix = t, c.newPrefix(c.prior, got.prompt.last, t, c.out, got.reply.FinishReason)
-	if t.Experts != nil {
-		res.Prefix.routed = c.routedOf(t.Experts, got.prompt.last)
+	if !stamped {
+		t.Versions = mergeVersions(got.spans)
 	}
+	if t.KeptSets == nil && c.truncates() {
+		c.warnOfNoKeptSets()
+	}
+	res.Tokens, res.Prefix = t, c.prefixOf(got.prompt.last, t, got.reply.FinishReason)
+}
+
+// prefixOf returns the Prefix of the turn that this call sampled.
+func (c *call) prefixOf(prompt *block, t *trace.Tokens, finishReason string) *Prefix {
+	p := c.newPrefix(c.prior, prompt, t, c.out, finishReason)
+	if t.Experts != nil {
+		p.routed = c.routedOf(t.Experts, prompt)
+	}
+	return p
 }

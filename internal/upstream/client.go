@@ -112,7 +112,7 @@ type Client struct {
 
 	listedName   atomic.Pointer[string]
 	outputLimits sync.Map // model name -> the most tokens it will write
-	droppedTools sync.Map // the types of tool that have been warned of
+	warned       sync.Map // the topics of firstWarning
 	toolWarnings atomic.Int32
 
 	// life ends at Close, and with it the watchers of servers that are down.

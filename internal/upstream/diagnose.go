@@ -129,7 +129,7 @@ func (c *Client) diagnoseTools(ctx context.Context, s *server, e *engine) Findin
 func (c *Client) diagnoseLogprobs(ctx context.Context, s *server, e *engine) Finding {
 	gapAt := func(temperature string) float64 {
 		probe, gap := c.probe(ctx, s, e), math.NaN()
-		for name, value := range map[string]string{"temperature": temperature, "top_logprobs": "2", "top_p": "1", "top_k": "-1", "min_p": "0"} {
+		for name, value := range map[string]string{"temperature": temperature, "top_logprobs": "2", "top_p": "1", "top_k": "20", "min_p": "0"} {
 			probe.out.Settings[name] = json.RawMessage(value)
 		}
 		probe.out.Take = func(key string, value []byte) bool {

@@ -25,21 +25,22 @@ type engine struct {
 	// routingOffset is the setting for the first position whose expert routing is wanted.
 	routingOffset string
 	// These say how to make it parse tool calls, report the logprobs of the
-	// distribution that it sampled from, and sample from token ids.
-	toolsCure, logprobsCure, spliceCure string
+	// distribution that it sampled from, sample from token ids, and give kept sets.
+	toolsCure, logprobsCure, idsCure, keptCure string
 }
 
 var (
 	vllm = &engine{
 		name:          "vllm",
-		ask:           map[string]string{"logprobs": "true", "top_logprobs": "0", "return_token_ids": "true"},
+		ask:           map[string]string{"logprobs": "true", "top_logprobs": "0", "return_token_ids": "true", "return_weight_versions": "true"},
 		streams:       true,
 		hidesFinish:   true,
 		splicer:       vllmSplicer{},
 		routingOffset: "routed_experts_prompt_start",
 		toolsCure:     "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser.",
 		logprobsCure:  "Start vLLM with --logprobs-mode processed_logprobs.",
-		spliceCure:    "For --splice, start a recent vLLM with --enable-scale-out.",
+		idsCure:       "To sample from token ids, start a recent vLLM with --enable-scale-out.",
+		keptCure:      "Sample without them, or set top_k and start vLLM with --return-sampling-mask and --enable-scale-out.",
 	}
 	sglang = &engine{
 		name: "sglang",
@@ -52,7 +53,8 @@ var (
 		routingOffset: "routed_experts_start_len",
 		toolsCure:     "Start SGLang with the model's --tool-call-parser.",
 		logprobsCure:  "Start SGLang without SGLANG_RETURN_ORIGINAL_LOGPROB.",
-		spliceCure:    "For --splice, use a recent SGLang, behind no router that lacks /v1/tokenize or drops input_ids.",
+		idsCure:       "To sample from token ids, use a recent SGLang, behind no router that lacks /v1/tokenize or drops input_ids.",
+		keptCure:      "Sample without them, or set a top_k within SGLang's --sampling-mask-max-tokens.",
 	}
 	llamacpp = &engine{
 		name:          "llamacpp",
@@ -61,6 +63,7 @@ var (
 		shifts:        true,
 		toolsCure:     "Start llama-server with --jinja, and a model whose template has tools.",
 		logprobsCure:  "llama.cpp always does: sample with temperature 1, top_k 0, top_p 1 and min_p 0.",
+		keptCure:      "Sample with top_k 0, top_p 1 and min_p 0.",
 	}
 	// unknownEngine asks in the words of all three, to see which answers.
 	unknownEngine = &engine{
@@ -93,6 +96,7 @@ var againstCapture = []string{
 	"top_logprobs", "logprob_token_ids", "prompt_logprobs", "n_probs", "post_sampling_probs", "response_fields",
 	"n_cmpl", "n_cache_reuse", "session_params", "mm_payload",
 	"input_ids", "kv_transfer_params", "routed_experts_prompt_start", "routed_experts_start_len",
+	"return_sampling_mask", "return_flat_raw_sampling_mask", "sampling_logprobs_mode",
 }
 
 // askForTokens does nothing if e is nil.

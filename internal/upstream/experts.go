@@ -101,7 +101,7 @@ func (c *call) completeAfter(ctx context.Context, out *dialect.Outbound, shared 
 		got.reply, err = c.complete(ctx, out, got)
 		return err
 	}
-	got.reply, err = c.complete(ctx, withSetting(out, c.engine.routingOffset, got.offset), got)
+	got.reply, err = c.complete(ctx, withSetting(out, c.engine.routingOffset, strconv.Itoa(got.offset)), got)
 	if f := asFault(err); f == nil || !strings.Contains(f.text, c.engine.routingOffset) {
 		return err
 	}
@@ -116,10 +116,10 @@ func (c *call) completeAfter(ctx context.Context, out *dialect.Outbound, shared 
 }
 
 // withSetting returns a copy of out that has this setting too.
-func withSetting(out *dialect.Outbound, name string, value int) *dialect.Outbound {
+func withSetting(out *dialect.Outbound, name, value string) *dialect.Outbound {
 	changed := *out
 	changed.Settings = maps.Clone(out.Settings)
-	changed.Settings[name] = json.RawMessage(strconv.Itoa(value))
+	changed.Settings[name] = json.RawMessage(value)
 	return &changed
 }
 
@@ -212,7 +212,7 @@ func (c *call) withEarlierRouting(ctx context.Context, e *trace.Experts, prompt 
 	if c.gate.updatedSince(c.ticket) {
 		return nil, errors.New("its weights are being updated")
 	}
-	out := withSetting(c.out, "max_tokens", 1)
+	out := withSetting(c.out, "max_tokens", "1")
 	lowerMaxTokens(out, 1)
 	delete(out.Settings, "min_tokens")
 	again := c.newCapture()

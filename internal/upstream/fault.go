@@ -30,6 +30,11 @@ type fault struct {
 	ofSample   bool // the model answered, and the server could not parse that
 	reported   bool // it is an error that came with the status 200
 	retryAfter time.Duration
+
+	// An aborted reply comes with its beginning, under token capture. If the engine
+	// does not say that it aborted it, it mayBeWhole.
+	aborted, mayBeWhole bool
+	beginning           *capture
 }
 
 func (f *fault) Error() string {

@@ -41,7 +41,7 @@ func (c *Client) meaningOf(reason string, calls int) (string, error) {
 	case cutReason.MatchString(word):
 		return "length", nil
 	}
-	f := &fault{passing: true, text: fmt.Sprintf("the generation ended with finish_reason %.80q", reason)}
+	f := &fault{passing: true, aborted: word == "abort", text: fmt.Sprintf("the generation ended with finish_reason %.80q", reason)}
 	_, f.ofSample = unparsable().find(word)
 	if word != "abort" && word != "error" && !f.ofSample {
 		f.cure = "If that is a normal end or a cut, say so with --finish-reason."
@@ -78,7 +78,7 @@ func (c *call) checkFinish(ctx context.Context, reply *dialect.Reply, got *captu
 }
 
 func (c *call) unended(why string) error {
-	return &fault{url: c.server.api + c.out.Path, passing: true, text: "a tool call has no known end token: " + why}
+	return &fault{url: c.server.api + c.out.Path, passing: true, aborted: true, mayBeWhole: true, text: "a tool call has no known end token: " + why}
 }
 
 // endsTurn reports whether vLLM stops at this token. It is asked once for each,
@@ -92,7 +92,7 @@ func (c *call) endsTurn(ctx context.Context, id int32) (ends bool, err error) {
 		return false, c.unended("a weight update may have aborted it")
 	}
 	only := rawjson.Value(formatIDs([]int32{id}))
-	body := rawjson.Object{}.With("prompt", only, "allowed_token_ids", only, "max_tokens", 2, "return_token_ids", true)
+	body := rawjson.Object{}.With("prompt", only, "allowed_token_ids", only, "max_tokens", 2, "top_k", 1, "return_token_ids", true)
 	if c.out.Model != "" {
 		body = body.With("model", c.out.Model)
 	}

@@ -36,10 +36,10 @@ func TestCutCallIsNotTakenForAWholeOne(t *testing.T) {
 }
 
 func TestAbortedCallIsNotTakenForAWholeOne(t *testing.T) {
-	whole := Turn{Commands: []string{"ls"}}
-	engine := (&StandIn{Kind: "vllm", Next: inOrder(Turn{Commands: []string{"rm -rf /tm"}, Finish: "abort"}, whole)}).Start(t)
+	aborted := Turn{Commands: []string{"rm -rf /tmp/x"}, Aborts: []int{len(`<call>{"command":"rm -rf /tm`)}}
+	engine := (&StandIn{Kind: "vllm", Next: always(aborted)}).Start(t)
 	res := mustSample(t, connect(t, Config{URLs: []string{engine.URL}, Engine: "vllm"}).Route("r"))
-	if got := res.Reply.Message.ToolCalls[0].Arguments; got != `{"command":"ls"}` {
+	if got := res.Reply.Message.ToolCalls[0].Arguments; got != `{"command":"rm -rf /tmp/x"}` {
 		t.Errorf("the call is %s", got)
 	}
 }

@@ -19,6 +19,9 @@ func (c *Client) probe(ctx context.Context, s *server, e *engine) *call {
 		Messages: []string{`{"role":"user","content":"Say hello."}`},
 		Settings: map[string]json.RawMessage{"max_tokens": json.RawMessage("1"), "temperature": json.RawMessage("0")},
 	}
+	if c.cfg.captures() { // the same token, in words that a vLLM which gives kept sets accepts
+		out.Settings["temperature"], out.Settings["top_k"] = json.RawMessage("1"), json.RawMessage("1")
+	}
 	e.askForTokens(out)
 	return &call{Client: c, engine: e, server: s, out: out}
 }
@@ -49,6 +52,9 @@ func (c *Client) requireTokens(ctx context.Context) error {
 		switch f := asFault(errs[i]); {
 		case f != nil && f.down && c.markDown(s):
 		case errs[i] != nil:
+			if f != nil && !f.passing {
+				f.cure = cmp.Or(c.workersCure(ctx, s), f.cure)
+			}
 			return cmp.Or(ctx.Err(), fmt.Errorf("token capture: %s", c.clean(errs[i].Error())))
 		case found != nil && engines[i] != found:
 			return fmt.Errorf("token capture: the model's servers must be of one kind, and are %s and %s", found.name, engines[i].name)
@@ -60,6 +66,14 @@ func (c *Client) requireTokens(ctx context.Context) error {
 		return fmt.Errorf("token capture: %s", c.clean(errs[0].Error()))
 	}
 	c.engine = found
+	for i, s := range c.servers {
+		if errs[i] != nil {
+			continue
+		}
+		if ranks := c.countRanks(ctx, s); ranks > 1 {
+			s.ranks = make([]int, ranks)
+		}
+	}
 	// A router may give neither of these.
 	_, c.window, _ = c.listModels(ctx, up)
 	c.tellsEnds = found.hidesFinish && c.checkEnds(ctx, up) == nil
@@ -121,7 +135,7 @@ func (c *Client) checkSplice(ctx context.Context, s *server, e *engine) error {
 	}
 	f := cmp.Or(asFault(err), &fault{url: s.api, text: err.Error()})
 	if !f.passing {
-		f.cure = e.spliceCure
+		f.cure = e.idsCure
 	}
 	return f
 }

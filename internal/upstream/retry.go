@@ -16,7 +16,7 @@ const (
 	maxRetryAfter = 2 * time.Minute
 	// maxClamps bounds the requests that are spent on finding how many tokens fit.
 	maxClamps = 8
-	// maxUpdates bounds the weight updates that one call outlasts without using a retry.
+	// maxUpdates bounds the weight updates and aborts that one call outlasts without using a retry.
 	maxUpdates = 50
 	// maxRetriesKept bounds [Result.Retries].
 	maxRetriesKept = 20
@@ -43,6 +43,12 @@ func (c *call) recover(ctx context.Context, f *fault) error {
 	switch {
 	case t.clamps < maxClamps && c.clamp(c.out, f):
 		t.clamps++
+		return nil
+	case t.updates < maxUpdates && c.keepBeginning(ctx, f):
+		t.updates++
+		f.text += fmt.Sprintf("; the reply goes on from its %d tokens", len(c.sampledBefore()))
+		c.watcher.Heard()
+		c.noteRetry(f)
 		return nil
 	case mayBeAborted && c.gate.updatedSince(c.ticket) && t.updates < maxUpdates:
 		t.updates++ // aborting and restarting are how engines take new weights

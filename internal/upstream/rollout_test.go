@@ -168,13 +168,15 @@ func checkRandomRollout(t *testing.T, store *storage.Store, model interception.M
 			turn.Commands = append(turn.Commands, pick(engineDice, "ls", "curl"))
 		}
 		switch fault := engineDice.IntN(12); {
-		case !wild:
+		case !wild, model.Engine == "llamacpp" && fault == 3:
 		case fault == 0:
 			turn.Finish = "abort"
 		case fault == 1:
 			turn.Finish, turn.Commands = "length", nil
 		case fault == 2:
 			turn.Say = "rude"
+		case fault == 3:
+			turn.Aborts = []int{1 + engineDice.IntN(20), engineDice.IntN(5)}
 		}
 		return turn
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/forms"
 	"github.com/interpose/interpose/trace"
@@ -18,7 +20,7 @@ type Result struct {
 	Reply *dialect.Reply
 	// Started is when the call was first dispatched.
 	Started time.Time
-	// Version is the one that was set when the last attempt was dispatched, or
+	// Version is the one that was set when the reply's first token was asked for, or
 	// the engine's own if none was.
 	Version string
 	// Under token capture, a reply has either Tokens and Prefix, or the reason
@@ -91,6 +93,7 @@ func (r *Route) SampleWatched(ctx context.Context, out *dialect.Outbound, prior 
 			return res, err
 		}
 		call.server, call.ticket = r.pick(call.tries.avoid), ticket
+		r.pinRank(call.header)
 		call.tries.all++
 		call.tries.began, res.Version = time.Now(), ticket.version
 		if call.tries.all == 1 {
@@ -122,15 +125,21 @@ func (c *Client) warnOfDroppedTools(out *dialect.Outbound) {
 		if c.toolWarnings.Load() >= maxToolWarnings {
 			return
 		}
-		_, told := c.droppedTools.LoadOrStore(kind, true)
-		if told {
-			continue
+		if event := c.firstWarning("tool " + kind); event != nil {
+			c.toolWarnings.Add(1)
+			event.Str("tool", kind).Msg("the agent offers a tool that has no form in Chat Completions, so the model does not get it. " +
+				"Declare it as a function tool, or relay requests with --model-api native")
 		}
-		c.toolWarnings.Add(1)
-		log := c.log.Sample(nil) // it is said only once, so a burst of other lines must not hide it
-		log.Warn().Str("tool", kind).Msg("the agent offers a tool that has no form in Chat Completions, so the model does not get it. " +
-			"Declare it as a function tool, or relay requests with --model-api native")
 	}
+}
+
+// firstWarning returns a warning to log, or nil, which logs nothing, if there has been one on this topic.
+func (c *Client) firstWarning(topic string) *zerolog.Event {
+	if _, told := c.warned.LoadOrStore(topic, true); told {
+		return nil
+	}
+	log := c.log.Sample(nil) // it is said only once, so a burst of other lines must not hide it
+	return log.Warn()
 }
 
 // maxToolWarnings bounds what a client can have logged and remembered by making types up.
@@ -162,6 +171,7 @@ type call struct {
 	watcher Watcher
 	result  *Result
 	tries   tries
+	begun   *begun // nil unless an earlier try was aborted
 	// asAsked is the conversation before any change of form, and search finds the form.
 	asAsked forms.Request
 	search  *forms.Search
@@ -177,6 +187,11 @@ func (c *call) attempt(ctx context.Context) error {
 		reply, err := c.complete(ctx, c.out, nil)
 		c.result.Reply = reply
 		return err
+	}
+	if c.begun != nil {
+		if done, err := c.goOn(ctx); done || err != nil {
+			return err
+		}
 	}
 	got, err := c.sampleTokens(ctx)
 	if err != nil {
@@ -215,7 +230,7 @@ func (c *call) complete(ctx context.Context, out *dialect.Outbound, got *capture
 		err = c.checkFinish(ctx, reply, got)
 	}
 	if err != nil {
-		return nil, err
+		return nil, withBeginning(err, got, reply)
 	}
 	return reply, nil
 }

@@ -3,8 +3,11 @@ package upstream
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,6 +26,9 @@ type server struct {
 	down     bool
 	// ignoresOffset is set once it has not taken an offset for expert routing.
 	ignoresOffset atomic.Bool
+	lacksKeptSets atomic.Bool
+	// ranks counts the rollouts on each data-parallel rank, if it has several.
+	ranks []int
 }
 
 var versionSegment = regexp.MustCompile(`/v\d[^/]*(/|$)`)
@@ -58,8 +64,9 @@ func (s *server) url(out *dialect.Outbound, stream bool) string {
 type Route struct {
 	client *Client
 	id     string
-	// Both are guarded by client.mu.
+	// These are guarded by client.mu.
 	server *server // nil until the first call
+	rank   int
 	closed bool
 }
 
@@ -79,10 +86,32 @@ func (r *Route) moveTo(s *server) {
 		return
 	}
 	if r.server != nil {
-		r.server.rollouts--
+		r.server.count(r.rank, -1)
 	}
-	if r.server = s; s != nil {
-		s.rollouts++
+	if r.server = s; s == nil {
+		return
+	}
+	if s.ranks != nil {
+		r.rank = slices.Index(s.ranks, slices.Min(s.ranks))
+	}
+	s.count(r.rank, +1)
+}
+
+func (s *server) count(rank, rollouts int) {
+	s.rollouts += rollouts
+	if s.ranks != nil {
+		s.ranks[rank] += rollouts
+	}
+}
+
+// pinRank names the route's data-parallel rank, in the header that both engines read.
+func (r *Route) pinRank(header http.Header) {
+	const name = "X-Data-Parallel-Rank"
+	r.client.mu.Lock()
+	defer r.client.mu.Unlock()
+	delete(header, name)
+	if r.server != nil && r.server.ranks != nil {
+		header.Set(name, strconv.Itoa(r.rank))
 	}
 }
 

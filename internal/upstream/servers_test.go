@@ -3,7 +3,6 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -125,32 +124,6 @@ func TestPauseHoldsNewCallsAndCountsThoseInFlight(t *testing.T) {
 	c.Update(new("3"), new(false))
 	if res := <-late; res.Version != "3" {
 		t.Errorf("the held call has version %q", res.Version)
-	}
-}
-
-func TestAbortedGenerationIsSampledAgainUnderTheNewWeights(t *testing.T) {
-	for _, cfg := range []Config{{Engine: "vllm"}, {Engine: "vllm", Stream: true}, {Engine: "vllm", Splice: true}, {Engine: "sglang", Splice: true}} {
-		var c *Client
-		calls := 0
-		engine := (&StandIn{Kind: cfg.Engine, Next: func(string) Turn {
-			if calls++; calls == 1 || calls == 5 {
-				return Turn{Say: "ab"}
-			}
-			c.Update(new(fmt.Sprint(calls)), nil)
-			return Turn{Commands: []string{"rm -rf /tm"}, Finish: "abort"}
-		}}).Start(t)
-		// Aborts by weight updates use up no retries.
-		cfg.URLs, cfg.Retries = []string{engine.URL}, -1
-		c = connect(t, cfg)
-		v := converse(t, c)
-		v.say("go")
-		res := v.say("go on")
-		if len(res.Reply.Message.ToolCalls) > 0 || res.Reply.FinishReason != "stop" || res.Version != "4" {
-			t.Errorf("%+v: reply = %+v, version %q", cfg, res.Reply, res.Version)
-		}
-		if n := CheckRows(t, engine, v.rows()); n != 2 {
-			t.Errorf("%+v: %d turns train", cfg, n)
-		}
 	}
 }
 

@@ -49,7 +49,6 @@ func (c *call) sampleSpliced(ctx context.Context) (got *capture, reason string, 
 }
 
 func (c *call) cannotSplice() string {
-	hasParts := func(message string) bool { return strings.Contains(message, `"content":[`) }
 	switch p := c.prior; {
 	case !p.closed:
 		return "the turn before has no end token"
@@ -59,6 +58,13 @@ func (c *call) cannotSplice() string {
 		return "the tools, the settings or earlier messages changed"
 	case c.regrouped(p.messages):
 		return "the server wants the turn before in another form"
+	}
+	return c.cannotSampleFromIDs()
+}
+
+func (c *call) cannotSampleFromIDs() string {
+	hasParts := func(message string) bool { return strings.Contains(message, `"content":[`) }
+	switch {
 	case !rawjson.Value(c.out.Settings["stop"]).IsEmpty():
 		return "the request has stop strings"
 	case slices.ContainsFunc(c.out.Messages, hasParts):
@@ -164,7 +170,7 @@ func commonSuffix(a, b []int32) (n int) {
 var unseenByTemplates = append([]string{
 	"temperature", "top_p", "top_k", "min_p", "seed", "logit_bias", "min_tokens",
 	"frequency_penalty", "presence_penalty", "repetition_penalty",
-	"user", "metadata", "priority", "request_id", "rid", "prompt_cache_key",
+	"user", "metadata", "priority", "request_id", "rid", "prompt_cache_key", "return_weight_versions",
 }, maxTokensNames...)
 
 // contextHash covers all that decides how the first messages of out are rendered.
@@ -186,29 +192,6 @@ func contextHash(out *dialect.Outbound, messages int) xxh3.Uint128 {
 		write(m)
 	}
 	return h.Sum128()
-}
-
-// sglangSplicer uses the chat route's input_ids, which takes the template's place.
-type sglangSplicer struct{}
-
-func (sglangSplicer) render(ctx context.Context, c *call, out *dialect.Outbound) (*rendered, error) {
-	return c.renderAt(ctx, c.server.api+"/tokenize", out, "tokens")
-}
-
-func (sglangSplicer) sample(ctx context.Context, c *call, _ *rendered, ids []int32) (got *capture, err error) {
-	out := *c.out
-	out.Settings = maps.Clone(out.Settings)
-	out.Settings["input_ids"] = formatIDs(ids)
-	got = c.newCapture()
-	got.unspliced = "the engine did not take input_ids"
-	if err = c.completeAfter(ctx, &out, got.known.count(), got); err != nil {
-		return nil, err
-	}
-	// What is recorded is the prompt that the engine reports, not the one sent.
-	if p := got.prompt; p != nil && p.shared <= len(ids) && slices.Equal(p.rest, ids[p.shared:]) && p.shared >= got.known.count() {
-		got.unspliced = ""
-	}
-	return got, nil
 }
 
 // renderAt posts out to a route that answers with its prompt's ids in field.

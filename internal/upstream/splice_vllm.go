@@ -10,6 +10,7 @@ import (
 
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/rawjson"
+	"github.com/interpose/interpose/trace"
 )
 
 // vllmSplicer takes the chat route's three steps one by one: render, generate
@@ -24,7 +25,8 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 	got, list := c.newCapture(), rawjson.Value(formatIDs(ids))
 	var generated rawjson.Object
 	generate := r.rest.With("token_ids", list, "return_token_ids", true)
-	c.wantRoutingAfter(got.known.count(), got)
+	prompt, _ := readIDs(list, got.known) // our own text is well formed
+	c.wantRoutingAfter(prompt.shared, got)
 	if got.offset > 0 {
 		generate = generate.With("sampling_params", generate.Get("sampling_params").Object().With(c.engine.routingOffset, got.offset).Value())
 	}
@@ -32,10 +34,6 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 		reply, choices := v.Object(), v.Get("choices").List()
 		if len(choices) != 1 {
 			return fmt.Errorf("the reply has %d choices", len(choices))
-		}
-		finish, err := c.meaningOf(cmp.Or(choices[0].Get("finish_reason").Text(), "stop"), 0)
-		if err != nil {
-			return err
 		}
 		for name, member := range choices[0].Members() {
 			got.take(string(name), member)
@@ -47,7 +45,12 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 		if !reply.Get("usage").IsObject() {
 			reply = reply.With("usage", rawjson.Build("prompt_tokens", len(ids), "completion_tokens", len(got.listed)))
 		}
-		choice := choices[0].Object().Without("logprobs", "routed_experts").With("finish_reason", finish)
+		finish, err := c.meaningOf(cmp.Or(choices[0].Get("finish_reason").Text(), "stop"), 0)
+		if err != nil {
+			used := trace.Usage{PromptTokens: len(ids), CompletionTokens: len(got.listed)}
+			return withBeginning(err, got, &dialect.Reply{Usage: used})
+		}
+		choice := choices[0].Object().Without("logprobs", "routed_experts", "sampling_mask", "weight_versions").With("finish_reason", finish)
 		generated = reply.With("choices", []rawjson.Value{choice.Value()}).Value().Object() // a copy
 		return nil
 	})
@@ -56,7 +59,7 @@ func (v vllmSplicer) sample(ctx context.Context, c *call, r *rendered, ids []int
 	if err != nil {
 		return nil, err
 	}
-	if got.reply, err = v.parse(ctx, c, generated, got.listed); err != nil {
+	if got.reply, err = v.parse(ctx, c, generated, slices.Concat(c.sampledBefore(), got.listed)); err != nil {
 		return nil, err
 	}
 	return got, nil

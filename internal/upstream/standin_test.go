@@ -29,6 +29,8 @@ type StandIn struct {
 	StripsReasoning bool
 	Routes          bool // reports expert routing
 	IgnoresOffset   bool // and always of the whole sequence
+	KeptSets        bool // gives them, on the engine's own route
+	Ranks           int  // of data parallelism
 	Window          int  // the context length that it lists
 	// Next chooses a reply, given the text of the prompt.
 	Next func(prompt string) Turn
@@ -40,6 +42,10 @@ type StandIn struct {
 	URL string
 	mu  sync.Mutex
 	log []Generation
+	// rest is what is left of the turn that was aborted last.
+	rest   []int32
+	aborts []int
+	wentOn atomic.Bool // the last sample was a further stretch
 	// Routed counts the positions of routing that it has sent.
 	Routed atomic.Int64
 }
@@ -50,6 +56,7 @@ type Turn struct {
 	Commands   []string // each a call of bash
 	Finish     string   // "length" and "abort" leave out the end token
 	End        string   // the end token, if not the template's
+	Aborts     []int    // after how many tokens it is aborted, each time
 }
 
 // Generation is the engine's own record of one sample.
@@ -162,6 +169,13 @@ func (e *StandIn) Log() []Generation {
 func (e *StandIn) generate(prompt []int32) Generation {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if n := len(e.log); n > 0 && e.log[n-1].Finish == "abort" && slices.Equal(prompt, slices.Concat(e.log[n-1].Prompt, e.log[n-1].Completion)) {
+		e.wentOn.Store(true)
+		g, whole := e.nextStretch(prompt), &e.log[n-1]
+		whole.Completion, whole.Logprobs, whole.Finish = slices.Concat(whole.Completion, g.Completion), slices.Concat(whole.Logprobs, g.Logprobs), g.Finish
+		return g
+	}
+	e.wentOn.Store(false)
 	turn, probe := Turn{Say: "hi"}, strings.Contains(Decode(prompt), "Say hello.")
 	if !probe && e.Next != nil {
 		turn = e.Next(Decode(prompt))
@@ -170,15 +184,32 @@ func (e *StandIn) generate(prompt []int32) Generation {
 	for _, command := range turn.Commands {
 		m.ToolCalls = append(m.ToolCalls, trace.ToolCall{Arguments: fmt.Sprintf(`{"command":%q}`, command)})
 	}
-	g := Generation{Prompt: prompt, Completion: encode(turnText(m), nil), Finish: cmp.Or(turn.Finish, "stop")}
-	if turn.Finish == "" {
-		g.Completion = append(g.Completion, encode(cmp.Or(turn.End, "<|end|>"), longTokens)...)
+	e.rest, e.aborts = encode(turnText(m), nil), turn.Aborts
+	if turn.Finish == "abort" {
+		e.aborts = []int{len(e.rest)}
 	}
-	for _, state := range states(slices.Concat(prompt, g.Completion))[len(prompt):] {
-		g.Logprobs = append(g.Logprobs, float64(-float32(state+1)/(1<<22)))
+	if turn.Finish != "length" {
+		e.rest = append(e.rest, encode(cmp.Or(turn.End, "<|end|>"), longTokens)...)
+	}
+	g := e.nextStretch(prompt)
+	if turn.Finish == "length" {
+		g.Finish = "length"
 	}
 	if !probe {
 		e.log = append(e.log, g)
+	}
+	return g
+}
+
+// nextStretch samples e.rest, up to the next abort.
+func (e *StandIn) nextStretch(prompt []int32) Generation {
+	g := Generation{Prompt: prompt, Completion: e.rest, Finish: "stop"}
+	if len(e.aborts) > 0 && e.aborts[0] < len(e.rest) {
+		g.Completion, g.Finish = slices.Clone(e.rest[:e.aborts[0]]), "abort"
+		e.rest, e.aborts = e.rest[e.aborts[0]:], e.aborts[1:]
+	}
+	for _, state := range states(slices.Concat(prompt, g.Completion))[len(prompt):] {
+		g.Logprobs = append(g.Logprobs, float64(-float32(state+1)/(1<<22)))
 	}
 	return g
 }
@@ -190,10 +221,13 @@ type standInRequest struct {
 	Logprobs bool
 	Top      *int `json:"top_logprobs"`
 	Content  string
+	Text     string
+	Tokens   []int32
 
 	WantIDs     bool `json:"return_token_ids"`
 	WantMeta    bool `json:"return_meta_info"`
 	WantExperts bool `json:"return_routed_experts"`
+	WantKept    bool `json:"return_sampling_mask"`
 	MaxTokens   int  `json:"max_tokens"`
 	routingOffset
 	Params    routingOffset `json:"sampling_params"`
@@ -262,7 +296,7 @@ func (e *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "vllm /v1/chat/completions/render":
 		reply = Object{"token_ids": prompt, "sampling_params": Object{"logprobs": 0}}
 	case "vllm /inference/v1/generate":
-		reply = e.chat(standInRequest{Logprobs: true, WantIDs: true, routingOffset: req.Params}, e.generate(req.TokenIDs))
+		reply = e.chat(standInRequest{Logprobs: true, WantIDs: true, WantKept: true, routingOffset: req.Params}, e.generate(req.TokenIDs))
 		delete(reply["choices"].([]Object)[0], "message")
 	case "vllm /v1/chat/completions/derender":
 		c := req.Generated.Choices[0] // its end token, if it has one, becomes text
@@ -271,6 +305,22 @@ func (e *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		reply = Object{"choices": []Object{{"message": parseTurn(c.TokenIDs), "finish_reason": c.Finish, "token_ids": c.TokenIDs}}}
+	case "vllm /metrics":
+		fmt.Fprint(w, strings.Repeat("vllm:num_requests_running{engine=\"0\"} 0.0\n", e.Ranks))
+		return
+	case "sglang /server_info":
+		reply = Object{"dp_size": e.Ranks, "reasoning_parser": "toy", "tool_call_parser": "toy"}
+	case "sglang /v1/detokenize":
+		reply = Object{"text": Decode(req.Tokens)}
+	case "sglang /separate_reasoning":
+		m := parseTurn(encode(req.Text, nil))
+		reply = Object{"reasoning_text": m.Reasoning, "text": turnText(trace.Message{Content: m.Content, ToolCalls: m.ToolCalls})}
+	case "sglang /parse_function_call":
+		m, calls := parseTurn(encode(req.Text, nil)), []Object{}
+		for _, call := range m.ToolCalls {
+			calls = append(calls, Object{"name": call.Name, "parameters": call.Arguments})
+		}
+		reply = Object{"normal_text": m.Text(), "calls": calls}
 	case "llamacpp /apply-template":
 		reply = Object{"prompt": text}
 	case "llamacpp /tokenize":
@@ -292,8 +342,12 @@ func (e *StandIn) chat(req standInRequest, g Generation) Object {
 	reply := Object{"choices": []Object{choice}, "usage": Object{"prompt_tokens": len(g.Prompt), "completion_tokens": len(g.Completion)}}
 	var entries []Object
 	var tuples [][]any
+	var kept [][]int32
 	for i, id := range g.Completion {
-		entries, tuples = append(entries, Object{"logprob": g.Logprobs[i]}), append(tuples, []any{g.Logprobs[i], id, nil})
+		entries, tuples = append(entries, Object{"logprob": g.Logprobs[i], "token": Decode([]int32{id})}), append(tuples, []any{g.Logprobs[i], id, Decode([]int32{id})})
+		if e.KeptSets && req.WantKept {
+			kept = append(kept, []int32{id + 1, id})
+		}
 		if e.Kind == "llamacpp" {
 			entries[i]["id"] = id
 		}
@@ -308,14 +362,14 @@ func (e *StandIn) chat(req standInRequest, g Generation) Object {
 	e.Routed.Add(int64(len(experts) / 6))
 	switch {
 	case e.Kind == "vllm" && req.WantIDs:
-		reply["prompt_token_ids"], choice["token_ids"] = g.Prompt, g.Completion
+		reply["prompt_token_ids"], choice["token_ids"], choice["sampling_mask"] = g.Prompt, g.Completion, kept
 		if e.Routes {
 			header := fmt.Sprintf("%-117s\n", fmt.Sprintf("{'descr': '<u2', 'fortran_order': False, 'shape': (%d, 3, 2), }", len(experts)/6))
 			npy, _ := binary.Append([]byte("\x93NUMPY\x01\x00\x76\x00"+header), binary.LittleEndian, experts)
 			choice["routed_experts"] = base64.StdEncoding.EncodeToString(npy)
 		}
 	case e.Kind == "sglang" && req.WantIDs && req.WantMeta:
-		meta := Object{"output_token_logprobs": tuples, "weight_version": "default"}
+		meta := Object{"output_token_logprobs": tuples, "weight_version": "default", "output_token_sampling_mask": kept}
 		choice["prompt_token_ids"], choice["response_token_ids"], choice["meta_info"] = g.Prompt, g.Completion, meta
 		if e.Routes && req.WantExperts {
 			var raw []byte
@@ -325,7 +379,7 @@ func (e *StandIn) chat(req standInRequest, g Generation) Object {
 			meta["routed_experts"] = base64.StdEncoding.EncodeToString(raw)
 		}
 	}
-	if e.Alter != nil && !strings.Contains(Decode(g.Prompt), "Say hello.") {
+	if e.Alter != nil && !strings.Contains(Decode(g.Prompt), "Say hello.") && !e.wentOn.Load() {
 		e.Alter(reply, choice)
 	}
 	return reply

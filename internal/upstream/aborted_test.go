@@ -1,0 +1,174 @@
+package upstream
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rs/zerolog"
+
+	"github.com/interpose/interpose/trace"
+)
+
+var bashTool = []Object{{"type": "function", "function": Object{"name": "bash"}}}
+
+// inFront serves engine behind see, which gets each request first and reports whether it answered.
+func inFront(t *testing.T, engine *StandIn, see func(w http.ResponseWriter, r *http.Request, body Object) bool) string {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		text, _ := io.ReadAll(r.Body)
+		var body Object
+		json.Unmarshal(text, &body)
+		if r.Body = io.NopCloser(bytes.NewReader(text)); !see(w, r, body) {
+			engine.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func logged(c *Client) *bytes.Buffer {
+	var log bytes.Buffer
+	c.log = zerolog.New(&log)
+	return &log
+}
+
+func TestAnAbortedReplyGoesOnUnderTheNewWeights(t *testing.T) {
+	for _, cfg := range []Config{
+		{Engine: "vllm"}, {Engine: "vllm", Stream: true}, {Engine: "vllm", Splice: true}, {Engine: "sglang"}, {Engine: "sglang", Splice: true},
+	} {
+		var c *Client
+		long := Turn{Think: "hm", Say: "ab", Commands: []string{"ls -l"}, Aborts: []int{9, 0, 20}}
+		engine := &StandIn{Kind: cfg.Engine, Routes: !cfg.Stream, Next: inOrder(Turn{Say: "ab"}, long, Turn{Say: "done"})}
+		var limits []any
+		version := 0
+		url := inFront(t, engine, func(_ http.ResponseWriter, r *http.Request, body Object) bool {
+			if c != nil && (strings.HasSuffix(r.URL.Path, "/chat/completions") || strings.HasSuffix(r.URL.Path, "/generate")) {
+				version++
+				c.Update(new(fmt.Sprint(version)), nil)
+			}
+			if c != nil && body["max_tokens"] != nil && !slices.Contains(limits, body["max_tokens"]) {
+				limits = append(limits, body["max_tokens"])
+			}
+			return false
+		})
+		cfg.URLs, cfg.Retries = []string{url}, -1 // aborts use up no retries
+		client := connect(t, cfg)
+		c = client
+		v := converse(t, c)
+		v.settings["tools"], v.settings["max_tokens"] = bashTool, 100
+		v.say("go")
+		res := v.say("go on")
+		v.say("notes")
+
+		m, tokens := res.Reply.Message, res.Tokens
+		if m.Reasoning != "hm" || m.Text() != "ab" || len(m.ToolCalls) != 1 || m.ToolCalls[0].Arguments != `{"command":"ls -l"}` || res.Reply.FinishReason != "tool_calls" {
+			t.Errorf("%+v: reply = %+v", cfg, res.Reply)
+		}
+		n, start := len(tokens.Completion), tokens.Shared+len(tokens.Prompt)
+		want := []trace.VersionSpan{{Start: 0, End: 9, Version: "1"}, {Start: 9, End: 29, Version: "3"}, {Start: 29, End: n, Version: "4"}}
+		if res.Version != "1" || !slices.Equal(tokens.Versions, want) || res.Reply.Usage != (trace.Usage{PromptTokens: start, CompletionTokens: n}) {
+			t.Errorf("%+v: version %q, spans %v, usage %+v", cfg, res.Version, tokens.Versions, res.Reply.Usage)
+		}
+		if !cfg.Stream && strings.Join(tokens.Texts, "") != Decode(tokens.Completion) {
+			t.Errorf("%+v: texts = %q", cfg, tokens.Texts)
+		}
+		if !slices.Contains(limits, any(91.0)) || !slices.Contains(limits, any(71.0)) {
+			t.Errorf("%+v: max_tokens were %v", cfg, limits)
+		}
+		rows := v.rows()
+		if trained := CheckRows(t, engine, rows); trained != 3 {
+			t.Errorf("%+v: %d turns train", cfg, trained)
+		}
+		inRow := func(row trace.Row) bool {
+			return slices.Contains(row.VersionSpans, trace.VersionSpan{Start: start + 9, End: start + 29, Version: "3"})
+		}
+		if !slices.ContainsFunc(rows, inRow) {
+			t.Errorf("%+v: no row has the second stretch", cfg)
+		}
+	}
+}
+
+func TestAReplyThatCannotGoOnIsDrawnAgainWithAWarning(t *testing.T) {
+	for want, settings := range map[string]Object{
+		"--enable-scale-out": {},
+		"a grammar":          {"tool_choice": "required", "tools": bashTool},
+		"stop strings":       {"stop": "x"},
+	} {
+		aborted, whole := Turn{Say: "first", Aborts: []int{2}}, Turn{Say: "second"}
+		engine := &StandIn{Kind: "vllm", Next: inOrder(aborted, whole, aborted, whole)}
+		url := inFront(t, engine, func(w http.ResponseWriter, r *http.Request, _ Object) bool {
+			lacks := len(settings) == 0 && strings.HasSuffix(r.URL.Path, "/render")
+			if lacks {
+				http.NotFound(w, r)
+			}
+			return lacks
+		})
+		c := connect(t, Config{URLs: []string{url}, Engine: "vllm"})
+		log, v := logged(c), converse(t, c)
+		v.settings = settings
+		for range 2 {
+			if res := v.say("go"); res.Reply.Message.Text() != "second" {
+				t.Errorf("%s: the reply is %q", want, res.Reply.Message.Text())
+			}
+		}
+		if strings.Count(log.String(), "favours short replies") != 1 || !strings.Contains(log.String(), want) {
+			t.Errorf("%s: the log has %s", want, log)
+		}
+	}
+}
+
+func TestRowsCarryKeptSetsOrAWarningIsGiven(t *testing.T) {
+	for _, cfg := range []Config{{Engine: "vllm"}, {Engine: "vllm", Splice: true}, {Engine: "sglang"}, {Engine: "sglang", Splice: true}, {Engine: "llamacpp"}} {
+		for _, gives := range []bool{cfg.Engine != "llamacpp", false} {
+			engine := (&StandIn{Kind: cfg.Engine, KeptSets: gives, Routes: cfg.Engine != "llamacpp", Next: always(Turn{Say: "ab"})}).Start(t)
+			cfg.URLs = []string{engine.URL}
+			c := connect(t, cfg)
+			log, v := logged(c), converse(t, c)
+			v.settings["top_k"] = 5
+			v.say("go")
+			v.say("go on")
+			CheckRows(t, engine, v.rows())
+			if warnings := strings.Count(log.String(), "which tokens were kept"); (warnings == 0) != gives || warnings > 1 {
+				t.Errorf("%+v: the log has %s", cfg, log)
+			}
+			for _, row := range v.rows() {
+				if (len(row.KeptSets) == len(row.TokenIDs)) != gives {
+					t.Fatalf("%+v: %d kept sets for %d ids", cfg, len(row.KeptSets), len(row.TokenIDs))
+				}
+				for i, set := range row.KeptSets {
+					if want := []int32{row.TokenIDs[i] + 1, row.TokenIDs[i]}[:2*row.LossMask[i]]; !slices.Equal(set, want) {
+						t.Fatalf("%+v: set %d is %v, want %v", cfg, i, set, want)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestARolloutKeepsToOneDataParallelRank(t *testing.T) {
+	for _, kind := range []string{"vllm", "sglang"} {
+		var ranks []string
+		url := inFront(t, &StandIn{Kind: kind, Ranks: 2}, func(_ http.ResponseWriter, r *http.Request, _ Object) bool {
+			if id := r.Header.Get("X-Session-Id"); id != "" {
+				ranks = append(ranks, id+r.Header.Get("X-Data-Parallel-Rank"))
+			}
+			return false
+		})
+		c := connect(t, Config{URLs: []string{url}, Engine: kind})
+		a, b := c.Route("a"), c.Route("b")
+		for _, route := range []*Route{a, b, b, a} {
+			mustSample(t, route)
+		}
+		b.Close()
+		mustSample(t, c.Route("c"))
+		if got := strings.Join(ranks, " "); got != "a0 b1 b1 a0 c1" {
+			t.Errorf("%s: ranks = %s", kind, got)
+		}
+	}
+}
