@@ -31,6 +31,13 @@ apt_install() (
 # npm_install PACKAGE...: a COMMAND for once, which sets dir.
 npm_install() { npm install --prefix "$dir" --no-audit --no-fund --loglevel=error "$@"; }
 
+# check_out COMMIT FOLDER: a COMMAND for once. It copies one folder of the git repository $REPOSITORY.
+check_out() {
+  git clone -q --no-checkout "$REPOSITORY" "$dir/clone"
+  git -C "$dir/clone" archive --prefix "$2/" "$1:$2" | tar -x -C "$dir"
+  rm -rf "$dir/clone"
+}
+
 # venv NAME PYTHON REQUIREMENT...: make the virtual environment $INTERPOSE_TOOLS/NAME.
 venv() {
   once uv _make_uv uv==0.13.8
@@ -48,6 +55,21 @@ harbor_venv() {
     python=$INTERPOSE_TOOLS/python3.12/env/bin/python
   fi
   venv harbor "$python" harbor==0.26.0
+}
+
+# beside_torch NAME REQUIREMENT... -- REQUIREMENT...: make a virtual environment that also sees the training
+# suite's CPU torch. The requirements after -- come without their dependencies, which would need a GPU.
+beside_torch() { once "$1" _make_beside_torch "${@:2}"; }
+
+_make_beside_torch() {
+  local install=("$INTERPOSE_TOOLS/uv/bin/uv" pip install -q --compile-bytecode --python "$dir/bin/python") whole=()
+  "$INTERPOSE_TOOLS/uv/bin/uv" venv -q --system-site-packages --python "$INTERPOSE_TOOLS/training/env/bin/python" "$dir"
+  while [ "$1" != -- ]; do
+    whole+=("$1")
+    shift
+  done
+  "${install[@]}" "${whole[@]}"
+  "${install[@]}" --no-deps "${@:2}"
 }
 
 _make_uv() {

@@ -34,13 +34,16 @@ from ._handlers import (
 if TYPE_CHECKING:
     from ._async import AsyncServer, AsyncSession
     from ._client import Run, Server, Session
+    from ._engine import Engine
+    from ._generate import Generation, Prompt
     from ._http import ServerError
+    from ._stream import GroupStream
     from .records import Episode, Row, Summary, Trace
 else:
     # An interceptor's worker has no use for the client, so it is imported on first use.
     def __getattr__(name):
         if name in __all__:
-            for module in (".records", "._http", "._client", "._async"):
+            for module in (".records", "._http", "._client", "._async", "._stream", "._engine"):
                 if value := getattr(import_module(module, __name__), name, None):
                     globals()[name] = value
                     return value
@@ -57,12 +60,16 @@ __all__ = [
     "Change",
     "Continue",
     "End",
+    "Engine",
     "Episode",
     "Failure",
+    "Generation",
+    "GroupStream",
     "Image",
     "Mask",
     "Message",
     "Note",
+    "Prompt",
     "Request",
     "Response",
     "Result",

@@ -229,6 +229,12 @@ class Row(_Record):
     scores: dict[str, float] = field(default_factory=dict)
     turn_advantages: list[float | None] = field(default_factory=list)
     """Only if asked for: for each of `nodes`, the change in value across that turn, or None if it was not measured."""
+    version_spans: list[dict[str, Any]] = field(default_factory=list)
+    """Only if a reply has several versions: the `start`, `end` and `version` of each stretch of trained tokens."""
+    kept_sets: list[list[int]] = field(default_factory=list, repr=False)
+    """Only under top-p or top-k: for each token, the ids that it was sampled from. Under mask 0 there are none."""
+    images: list[str] = field(default_factory=list, repr=False)
+    """The URL of each picture in the prompt, in order. Most are `data:` URLs."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,14 @@
-"""Training rows in the shapes that TRL, verl and slime take. None of those is imported."""
+"""Training rows in the shapes that TRL, verl and slime take. None of those is imported.
+
+These are for a loop of your own. `interpose.integrations` does all the work for each trainer.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from . import _rows, _shapes
 from .records import Row
 
 __all__ = ["slime", "trl", "verl"]
@@ -22,8 +26,12 @@ def trl(rollouts: Iterable[Sequence[Row]], *, pad_token_id: int | None = None) -
     for place, rows in enumerate(rollouts):
         values: tuple[Any, ...]
         if rows:
-            row = max(rows, key=lambda r: (r.branch == "main", sum(r.loss_mask)))
-            at = _response_start(row)
+            row = _rows.largest(rows)
+            if getattr(row, "images", None):
+                _rows.warn_once("a row has pictures, and TRL trains on those of the dataset's `images` column only")
+            if getattr(row, "kept_sets", None):
+                _rows.warn_once("TRL takes no kept sets from a rollout_func: sample without top_p and top_k")
+            at = _rows.response_start(row)
             # Without a reward TRL still computes an advantage, so such a rollout must have nothing to apply it to.
             mask = row.loss_mask[at:] if row.reward is not None else [0] * (len(row.token_ids) - at)
             ids = row.token_ids
@@ -38,51 +46,29 @@ def trl(rollouts: Iterable[Sequence[Row]], *, pad_token_id: int | None = None) -
 
 
 def verl(row: Row) -> dict[str, Any]:
-    """Return the arguments of verl's `AgentLoopOutput`. Model versions that are numbers become its global steps."""
-    at = _response_start(row)
-    extra: dict[str, Any] = {"rollout_id": row.rollout_id, "status": row.status}
-    if row.model_versions and all(version.isdecimal() for version in row.model_versions):
-        steps = [int(version) for version in row.model_versions]
-        extra.update(min_global_steps=min(steps), max_global_steps=max(steps))
-    return {
-        "prompt_ids": row.token_ids[:at],
-        "response_ids": row.token_ids[at:],
-        "response_mask": row.loss_mask[at:],
-        "response_logprobs": row.logprobs[at:],
-        "reward_score": row.reward,
-        "num_turns": 2 * len(row.model_versions),  # verl counts what leads up to each reply as a turn too
-        "metrics": {},
-        "extra_fields": extra,
-    }
+    """Return the arguments of verl's `AgentLoopOutput`. Model versions that are numbers become its global steps.
+
+    verl scores a row without a reward itself. If the reward is missing because of a fault, the row is masked.
+    """
+    fields = _shapes.verl(row, _rows.response_start(row))
+    if row.reward is None and row.status in ("failed", "interrupted"):
+        fields["response_mask"] = [0] * len(fields["response_mask"])
+    return fields
 
 
 def slime(row: Row, sample: Any = None) -> dict[str, Any]:
     """Return fields of slime's `Sample`, for `dataclasses.replace(sample, **fields)`.
 
     With the sample that slime passed in, `status` is of its own enum, its metadata is kept, and the rows of one
-    rollout share a `rollout_id`. Without it, `status` is that enum's value. A row without a reward is marked removed.
+    rollout share a `rollout_id`. Without it, `status` is that enum's value. A row without a reward is marked removed,
+    with a reward of 0, since slime needs a number.
+
+    slime's own advantages are wrong for removed rows, and for several rows of a rollout. Start it with
+    `--custom-reward-post-process-path interpose.integrations.slime.advantages`.
     """
-    at = _response_start(row)
-    status = {"completed": "completed", "terminated": "completed", "truncated": "truncated", "timeout": "truncated"}
-    fields: dict[str, Any] = {
-        "tokens": row.token_ids,
-        "response_length": len(row.token_ids) - at,
-        "loss_mask": row.loss_mask[at:],
-        "rollout_log_probs": row.logprobs[at:],
-        "reward": row.reward,
-        "remove_sample": row.reward is None,
-        "weight_versions": row.model_versions,
-        "status": status.get(row.status, "failed" if row.status == "failed" else "aborted"),
-        "metadata": {**getattr(sample, "metadata", {}), "interpose_id": row.rollout_id},
-    }
-    if sample is not None:
-        fields["status"] = sample.Status(fields["status"])
-        if getattr(sample, "rollout_id", "absent in older releases") is None:
-            fields["rollout_id"] = sample.index
-    return fields
-
-
-def _response_start(row: Row) -> int:
-    if 1 not in row.loss_mask:
-        raise ValueError(f"row {row.row} of rollout {row.rollout_id} has no token to train on")
-    return row.loss_mask.index(1)
+    if row.rows > 1 or row.reward is None:
+        _rows.warn_once(
+            "slime's advantages are wrong for a rollout with several rows or no reward, unless it is started with "
+            "--custom-reward-post-process-path interpose.integrations.slime.advantages"
+        )
+    return _shapes.slime(row, _rows.response_start(row), sample)

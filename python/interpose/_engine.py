@@ -1,0 +1,185 @@
+"""`Engine`: a function from tokens to tokens, served on the routes of vLLM that interpose uses."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from ._generate import Batches, Generation, Prompt, one_by_one
+from ._template import JSON, Refusal, Template
+
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")
+_PENALTIES = ("frequency_penalty", "presence_penalty", "repetition_penalty")
+_ROUTING_OFFSET = "routed_experts_prompt_start"
+
+
+class Engine:
+    """A model server on loopback. Give its `url` to `Server.start`, with `engine="vllm"` and, if you like, `splice`.
+
+    `generate` takes a `Prompt` and returns a `Generation`. It is called from many threads at once, or, if it is
+    `async`, on the event loop on which the engine was made. With `batched`, it takes a list and returns a list.
+
+    `tokenizer` is from transformers. `context_window` is the most tokens that a prompt and its reply may have.
+    """
+
+    def __init__(
+        self,
+        generate: Callable[[Any], Any],
+        tokenizer: Any,
+        *,
+        context_window: int | None = None,
+        batched: bool = False,
+        name: str = "policy",
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        window = context_window or getattr(tokenizer, "tokenizer", tokenizer).model_max_length
+        call = Batches(generate) if batched else one_by_one(generate)
+        self._http = _Http(_Routes(call, Template(tokenizer, chat_template_kwargs or {}), name, min(window, 1 << 30)))
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        threading.Thread(target=self._http.serve_forever, name="interpose-engine", daemon=True).start()
+
+    def close(self) -> None:
+        """Stop listening."""
+        self._http.shutdown()
+        self._http.server_close()
+
+    def __enter__(self) -> Engine:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Routes:
+    """A chat completion is three steps: render, generate and parse. To splice, interpose takes them one by one."""
+
+    def __init__(self, generate: Callable[[Prompt], Generation], template: Template, name: str, window: int) -> None:
+        self._generate, self._template, self._name, self._window = generate, template, name, window
+
+    def answer(self, path: str, request: JSON, rollout_id: str) -> JSON | None:
+        if path == "/v1/chat/completions":
+            return self._chat(request, rollout_id)
+        if path == "/v1/chat/completions/render":
+            return self._render(request)
+        if path == "/inference/v1/generate":
+            return self._sample(request, rollout_id)
+        if path == "/v1/chat/completions/derender":
+            chat = request["chat_request"]
+            return self._parse(chat, self._template.render(chat), request["generate_response"]["choices"][0])
+        if path == "/tokenize":
+            return {"count": len(self._template.render(request))}
+        if path in ("/v1/models", "/health"):
+            return {"data": [{"id": self._name, "max_model_len": self._window}]}
+        return None
+
+    def _chat(self, request: JSON, rollout_id: str) -> JSON:
+        rendered = self._render(request)
+        generated = self._sample(rendered, rollout_id)
+        choice = generated["choices"][0]
+        said = choice["token_ids"][:-1] if choice["finish_reason"] == "stop" else choice["token_ids"]
+        message = self._template.parse(request, rendered["token_ids"], said)
+        finish = choice["finish_reason"]
+        if finish == "stop" and "tool_calls" in message:
+            finish = "tool_calls"
+        choices = [{**choice, "message": message, "finish_reason": finish}]
+        return {**generated, "object": "chat.completion", "choices": choices, "prompt_token_ids": rendered["token_ids"]}
+
+    def _parse(self, request: JSON, prompt: list[int], choice: JSON) -> JSON:
+        message = self._template.parse(request, prompt, choice["token_ids"])
+        return {"choices": [{"index": 0, "message": message, "finish_reason": choice["finish_reason"]}]}
+
+    def _render(self, request: JSON) -> JSON:
+        asked = {
+            "stop": request.get("stop"),
+            "tool_choice": request.get("tool_choice") not in (None, "auto", "none"),
+            "response_format": (request.get("response_format") or {}).get("type", "text") != "text",
+        }
+        for name in filter(asked.get, asked):
+            raise Refusal(f"an Engine cannot keep to `{name}`: take it out of requests with --sampling {name}=null")
+        names = (*_SAMPLING, *_PENALTIES, _ROUTING_OFFSET)
+        settings = {name: request[name] for name in names if request.get(name) is not None}
+        settings["max_tokens"] = request.get("max_completion_tokens") or request.get("max_tokens") or self._window
+        return {"token_ids": self._template.render(request), "sampling_params": settings}
+
+    def _sample(self, request: JSON, rollout_id: str) -> JSON:
+        ids, sampling = request["token_ids"], dict(request["sampling_params"])
+        if len(ids) >= self._window:
+            raise Refusal(
+                f"This model's maximum context length is {self._window} tokens. "
+                f"However, your request has {len(ids)} input tokens."
+            )
+        max_tokens = min(sampling.pop("max_tokens"), self._window - len(ids))
+        routing_offset = sampling.pop(_ROUTING_OFFSET, 0)
+        made = self._generate(Prompt(list(ids), max_tokens, sampling, rollout_id))
+        sampled = [int(token) for token in made.token_ids]
+        if len(made.logprobs) != len(sampled) or len(sampled) > max_tokens:
+            raise ValueError(
+                f"generate returned {len(sampled)} ids and {len(made.logprobs)} logprobs, of {max_tokens=}"
+            )
+
+        texts = self._template.texts(sampled)
+        entries = [{"token": text, "logprob": float(logprob)} for text, logprob in zip(texts, made.logprobs)]
+        finish = "length" if made.finish_reason == "abort" and len(sampled) == max_tokens else made.finish_reason
+        choice = {"index": 0, "token_ids": sampled, "logprobs": {"content": entries}, "finish_reason": finish}
+        if made.version is not None:
+            choice["weight_versions"] = [{"version": str(made.version), "start": 0, "end": len(sampled)}]
+        if made.kept_sets is not None:
+            choice["sampling_mask"] = [[int(token) for token in kept] for kept in made.kept_sets]
+        if made.routed_experts is not None:
+            choice["routed_experts"] = _npy(made.routed_experts[routing_offset : len(ids) + len(sampled) - 1])
+        usage = {"prompt_tokens": len(ids), "completion_tokens": len(sampled)}
+        return {"model": self._name, "choices": [choice], "usage": usage}
+
+
+def _npy(array: Any) -> str:
+    import numpy
+
+    file = io.BytesIO()
+    numpy.save(file, numpy.ascontiguousarray(array, dtype=numpy.int32))
+    return base64.b64encode(file.getbuffer()).decode()
+
+
+class _Http(ThreadingHTTPServer):
+    request_queue_size = 4096
+
+    def __init__(self, routes: _Routes) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.routes = routes
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Http
+
+    def do_POST(self) -> None:
+        try:
+            request = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+            reply = self.server.routes.answer(self.path, request, self.headers.get("X-Session-Id", ""))
+            status, reply = (200, reply) if reply else (404, _error("there is no such route"))
+        except Refusal as refusal:
+            status, reply = 400, _error(str(refusal))
+        except Exception as error:
+            logging.getLogger("interpose").exception("the Engine's request failed")
+            status, reply = 503, _error(f"{type(error).__name__}: {error}")
+        body = json.dumps(reply, separators=(",", ":")).encode()
+        with suppress(ConnectionError):  # The rollout has ended meanwhile.
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    do_GET = do_POST
+
+    def log_message(self, *_: Any) -> None:
+        """Requests are in the trace."""
+
+
+def _error(message: str) -> JSON:
+    return {"error": {"message": message}}
