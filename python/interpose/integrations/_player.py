@@ -86,6 +86,11 @@ def filled(group: Sequence[Episode], pad_token_id: int) -> list[list[Row]]:
     return rollouts
 
 
+def rewarded(group: Sequence[Episode]) -> int:
+    """Count the rollouts that have a reward. Trainers give one that is left alone its whole reward as its advantage."""
+    return sum(episode.reward is not None for episode in group)
+
+
 def _blank(episode: Episode, like: Row | None, pad_token_id: int) -> Row:
     """Return two masked tokens. They are those of another row if there is one, so that they have its routing."""
     blank = Row(episode.id, episode.status, [pad_token_id] * 2, [0, 0], [0.0, 0.0], model_versions=["0"])

@@ -15,7 +15,7 @@ from .._generate import Generation, Prompt
 def generate(model: Any, end_tokens: Collection[int], prompts: list[Prompt]) -> list[Generation]:
     """Sample a batch. The rollouts of a group often have one prompt, so each different prompt is read only once."""
     if any(
-        p.sampling.get("top_p", 1) < 1 or p.sampling.get("top_k", 0) > 0 or p.sampling.get("min_p") for p in prompts
+        p.sampling.get("top_p", 1) < 1 or p.sampling.get("top_k", 0) > 1 or p.sampling.get("min_p") for p in prompts
     ):
         raise ValueError("without vLLM, interpose samples from the whole vocabulary: unset top_p, top_k and min_p")
     tensor = partial(torch.tensor, device=model.device)
@@ -23,7 +23,7 @@ def generate(model: Any, end_tokens: Collection[int], prompts: list[Prompt]) -> 
     width = max(map(len, different))
     ids = tensor([[0] * (width - len(each)) + list(each) for each in different])
     seen = tensor([[0] * (width - len(each)) + [1] * len(each) for each in different])
-    temperatures = tensor([[max(p.sampling.get("temperature", 1), 1e-5)] for p in prompts])
+    temperatures = tensor([[_temperature(p)] for p in prompts])
 
     sampled: list[list[int]] = [[] for _ in prompts]
     logprobs: list[list[float]] = [[] for _ in prompts]
@@ -47,3 +47,8 @@ def generate(model: Any, end_tokens: Collection[int], prompts: list[Prompt]) -> 
             ids, seen = ids[tensor(goes_on)], torch.nn.functional.pad(seen[kept], (0, 1), value=1)
             places = torch.arange(len(live), device=model.device)
     return [Generation(s, p, "stop" if s[-1] in end_tokens else "length") for s, p in zip(sampled, logprobs)]
+
+
+def _temperature(prompt: Prompt) -> float:
+    greedy = 1e-5
+    return greedy if prompt.sampling.get("top_k") == 1 else max(prompt.sampling.get("temperature", 1), greedy)

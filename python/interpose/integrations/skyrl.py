@@ -22,7 +22,7 @@ from .. import _rows
 from .._engine import Engine
 from .._generate import Generation, Prompt
 from ..records import Row
-from ._player import Player, filled, response_start
+from ._player import Player, filled, response_start, rewarded
 
 __all__ = ["Config", "Experiment", "Generator", "main"]
 
@@ -62,7 +62,7 @@ class Generator(GeneratorInterface):  # type: ignore[misc]
             task = {**(extras[places[0]] if extras else {}), "prompt": input_batch["prompts"][places[0]]}
             group = await player.play(task, len(places), sampling)
             # A rollout without a reward is left out of its group, but SkyRL needs something of each prompt.
-            needs_all = not is_training or all(episode.reward is None for episode in group)
+            needs_all = not is_training or rewarded(group) < 2
             for place, episode, rows in zip(places, group, filled(group, self._tokenizer.pad_token_id)):
                 if needs_all or episode.reward is not None:
                     rollouts[place] = rows
@@ -140,7 +140,7 @@ def _run(cfg: Any) -> None:
 
 def main() -> None:
     """Train, with the command line as SkyRL reads it."""
-    cfg = Config.from_cli_overrides(sys.argv[1:])
+    cfg = Config.from_cli_overrides([arg for arg in sys.argv[1:] if not arg.startswith("trainer.override_entrypoint=")])
     validate_cfg(cfg)
     initialize_ray(cfg)
     ray.get(ray.remote(num_cpus=1)(_run).remote(cfg))

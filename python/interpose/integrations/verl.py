@@ -14,7 +14,7 @@ from .._engine import Engine
 from .._generate import Generation, Prompt
 from ..records import Row
 from ._groups import Groups
-from ._player import Player, filled, response_start
+from ._player import Player, filled, response_start, rewarded
 
 __all__ = ["AgentLoop"]
 
@@ -53,7 +53,8 @@ class AgentLoop:
         group = await player.play(task, n, {"max_tokens": self._rollout.response_length, **sampling})
         rollouts = filled(group, self._tokenizer.pad_token_id)
         # The newer trainer takes an empty list, which leaves the rollout out of its group.
-        return [[] if is_v1 and episode.reward is None else rows for episode, rows in zip(group, rollouts)]
+        leaves_out = is_v1 and rewarded(group) != 1
+        return [[] if leaves_out and episode.reward is None else rows for episode, rows in zip(group, rollouts)]
 
     async def _open(self) -> Player:
         data, rollout = self._config.data, self._rollout
