@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/interpose/interpose/internal/search"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -32,11 +33,12 @@ type Filter struct {
 	Scores []string
 	// StartedBefore, unless it is zero, selects the rollouts that began before it.
 	StartedBefore time.Time
-	// Search selects the rollouts whose text has all of these words. A quoted
+	// Search selects the rollouts whose text has all of these words, whatever
+	// their case and accents. A quoted
 	// phrase must occur as such, and a final * matches any ending. It sees only
 	// what [Store.Index] has read, so call that first, and no system prompts. It
-	// also selects by an ID or its first 8 characters or more, by a task's ID and
-	// by a part of the reason for the ending.
+	// also selects by the ID of a rollout or a run, or its first 8 characters or more,
+	// by a task's ID and by a part of the reason for the ending.
 	Search string
 	// WithPruned adds the rollouts that were pruned, as far as their tombstones meet
 	// the filter. See [trace.Tombstone].
@@ -89,18 +91,18 @@ func (s *Store) where(f Filter) (condition string, args []any, err error) {
 		}
 		add(true, latestScore+c.sign+" ?", c.name, c.value)
 	}
-	if search := strings.TrimSpace(f.Search); search != "" {
-		rows, err := s.matches(search)
+	if query := strings.TrimSpace(f.Search); query != "" {
+		rows, err := s.matches(query)
 		if err != nil {
 			return "", nil, err
 		}
-		// A short word such as "42" or "add" is the start of many a random ID.
-		byID := "id = ?"
-		if len(search) >= 8 {
-			byID = "instr(id, ?) = 1"
+		// This is [search.InSummary].
+		byID := "id = ? OR run = ?"
+		if len(query) >= search.LeastOfID {
+			byID = "instr(id, ?) = 1 OR instr(run, ?) = 1"
 		}
 		add(true, "(n"+inList+" OR "+byID+" OR task_id = ? OR reason != '' AND instr(lower(reason), lower(?)))",
-			rows, search, search, search)
+			rows, query, query, query, query)
 	}
 	return strings.Join(terms, " AND "), args, nil
 }

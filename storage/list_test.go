@@ -140,7 +140,7 @@ func TestSearch(t *testing.T) {
 	store := open(t, path, storage.Options{})
 	check(t, storetest.Put(store, storetest.Eventful("eventful")))
 	rec := begin(t, store, "growing")
-	rec.Write(exchange("Look AROUND the café", `the "answers" are not json`))
+	rec.Write(exchange("Look AROUND the café, 修改配置文件然后", `the "answers" are not json`))
 	check(t, rec.Flush())
 	reader := open(t, path, storage.Options{ReadOnly: true})
 	want := func(search, ids string) {
@@ -154,6 +154,7 @@ func TestSearch(t *testing.T) {
 	for search, ids := range map[string]string{
 		"look around": "eventful growing", `"the café"`: "growing", `"the around"`: "", "cafe": "growing", "unreach*": "eventful",
 		"answers.json": "eventful", "hunter2": "eventful", "online": "eventful", "example.test": "eventful", "head": "eventful",
+		"配置文件": "growing", "文配": "", `"然后 the"`: "",
 		"careful": "", "grow": "", "growing": "growing", "7": "eventful",
 		"around OR nothing": "", "NOT json": "growing", `"unclosed (text: -^* '; --`: "", "***": "",
 	} {

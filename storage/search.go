@@ -11,9 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"unicode"
 
-	"github.com/interpose/interpose/trace"
+	"github.com/interpose/interpose/internal/search"
 )
 
 // The full-text index is a cache in a file of its own, built by whoever wants
@@ -22,7 +21,7 @@ import (
 // rollout; its number is rollout<<32 plus that of the batch.
 const indexSchema = `
 	PRAGMA journal_mode = WAL;
-	CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts4 (text, content="", matchinfo=fts3, tokenize=unicode61);
+	CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts4 (text, content="", matchinfo=fts3, tokenize=simple);
 	CREATE TABLE IF NOT EXISTS batches (n INTEGER PRIMARY KEY, last_record INTEGER NOT NULL, mark TEXT NOT NULL)`
 
 const (
@@ -113,8 +112,9 @@ func (s *Store) Unindexed() (int, error) {
 	return left, err
 }
 
-// recordMark tells a record from the one of that number in another store.
-const recordMark = `SELECT rollouts.id || ' ' || started || ' ' || length(data)
+// recordMark tells a record from the one of that number in another store. It starts
+// with the version of the rule for words, so that an index by another rule is built anew.
+const recordMark = `SELECT '2 ' || rollouts.id || ' ' || started || ' ' || length(data)
 	FROM records JOIN rollouts ON rollouts.n = rollout WHERE records.n = ?`
 
 // indexedUpTo returns the last record indexed, or 0 if the index is empty or
@@ -170,7 +170,7 @@ func (s *Store) indexNext(db *sql.DB) (more bool, err error) {
 	}
 	// FTS4 buffers documents only while their numbers rise.
 	for _, rollout := range slices.Sorted(maps.Keys(texts)) {
-		if _, err := insert.Exec(rollout<<32|batch, strings.Join(texts[rollout], "\n")); err != nil {
+		if _, err := insert.Exec(rollout<<32|batch, search.Document(texts[rollout])); err != nil {
 			return false, err
 		}
 	}
@@ -233,39 +233,12 @@ func (s *Store) textsAfter(done int64) (texts map[int64][]string, last int64, er
 	return texts, last, nil
 }
 
-// unescaper keeps JSON's escapes from joining the word that follows them.
-var unescaper = strings.NewReplacer(`\\`, " ", `\n`, " ", `\t`, " ", `\r`, " ")
-
-// texts returns what is searched. System prompts are not: they would match
+// texts returns what is indexed. System prompts are not: they would match
 // every rollout, and be most of the index.
 func (r *record) texts() (texts []string) {
-	add := func(m *trace.Message) {
-		if m == nil || m.Role == trace.System {
-			return
-		}
-		texts = append(texts, m.Text(), m.Reasoning)
-		for _, call := range m.ToolCalls {
-			texts = append(texts, call.Name, unescaper.Replace(call.Arguments))
-		}
-	}
-	for _, n := range r.Nodes {
-		add(&n.Message)
-		add(n.Original)
-	}
-	for _, call := range r.ToolCalls {
-		texts = append(texts, unescaper.Replace(call.Arguments), unescaper.Replace(call.ExecutedArguments))
-		if call.Result != nil {
-			add(&call.Result.Message)
-			add(call.Result.Original)
-		}
-	}
-	for _, call := range r.ModelCalls {
-		texts = append(texts, call.Error)
-	}
-	for _, receipt := range r.Receipts {
-		texts = append(texts, receipt.Reason, receipt.Error)
-		for _, m := range receipt.Dropped {
-			add(&m)
+	for _, text := range search.Texts(r.Nodes, r.ToolCalls, r.ModelCalls, r.Receipts) {
+		if !text.System {
+			texts = append(texts, text.Text)
 		}
 	}
 	return texts
@@ -273,30 +246,20 @@ func (r *record) texts() (texts []string) {
 
 // searchTerms turns what a person typed into FTS phrases. Only letters and
 // digits get through, so that none of it is taken for query syntax.
-func searchTerms(search string) (phrases []any) {
-	for i, part := range strings.Split(search, `"`) {
-		terms := strings.Fields(part)
-		if quoted := i%2 == 1; quoted {
-			terms = []string{part}
+func searchTerms(query string) (terms []any) {
+	for _, phrase := range search.Parse(query) {
+		term := strings.Join(phrase.Words, " ")
+		if phrase.Open {
+			term += "*"
 		}
-		for _, term := range terms {
-			words := strings.FieldsFunc(term, func(r rune) bool { return !unicode.In(r, unicode.L, unicode.N, unicode.M) })
-			if len(words) == 0 {
-				continue
-			}
-			phrase := strings.Join(words, " ")
-			if strings.HasSuffix(term, "*") {
-				phrase += "*"
-			}
-			phrases = append(phrases, `"`+phrase+`"`)
-		}
+		terms = append(terms, `"`+term+`"`)
 	}
-	return phrases
+	return terms
 }
 
 // matches returns, as a JSON array, the rows of the rollouts that hold every term.
-func (s *Store) matches(search string) (rows string, err error) {
-	phrases := searchTerms(search)
+func (s *Store) matches(query string) (rows string, err error) {
+	phrases := searchTerms(query)
 	if len(phrases) == 0 {
 		return "[]", nil
 	}

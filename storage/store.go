@@ -193,17 +193,7 @@ func locate(path string, create bool) (string, error) {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && create:
-		// SQLite makes the file: closing a descriptor of our own would drop
-		// the locks that another Store in this process holds on it.
-		abs, err := filepath.Abs(path)
-		if err != nil {
-			return "", err
-		}
-		db, err := connect(abs, "mode=rwc")
-		if err != nil {
-			return "", err
-		}
-		if err := errors.Join(db.Ping(), db.Close()); err != nil {
+		if err := createFile(path); err != nil {
 			return "", err
 		}
 	case errors.Is(err, fs.ErrNotExist):
@@ -217,6 +207,43 @@ func locate(path string, create bool) (string, error) {
 		return "", err
 	}
 	return filepath.Abs(path)
+}
+
+// createFile makes an empty store.
+func createFile(path string) error {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	removeOrphanedLog(path)
+	// SQLite makes the file: closing a descriptor of our own would drop
+	// the locks that another Store in this process holds on it.
+	db, err := connect(path, "mode=rwc")
+	if err != nil {
+		return err
+	}
+	return errors.Join(db.Ping(), db.Close())
+}
+
+// removeOrphanedLog removes the log of a deleted store, which a reader such as the viewer
+// may still hold. SQLite would take it for the new file's own, and fail.
+func removeOrphanedLog(path string) {
+	exists := func(suffix string) bool {
+		_, err := os.Lstat(path + suffix)
+		return err == nil
+	}
+	if !exists("-wal") && !exists("-shm") {
+		return
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return
+	}
+	defer folder.Close()
+	// The lock keeps two processes that both make the store from removing each other's log.
+	if unix.Flock(int(folder.Fd()), unix.LOCK_EX) == nil && !exists("") {
+		_, _ = os.Remove(path+"-wal"), os.Remove(path+"-shm") // SQLite reports what is left
+	}
 }
 
 // probe refuses another program's database without taking a lock on it or
