@@ -52,9 +52,6 @@ func view(cmd *cobra.Command, port uint16, ids []string) error {
 	}
 	defer store.Close()
 	cfg.Store = store
-	if dbPath(cmd) != cmd.Flag("db").DefValue {
-		cfg.DBFlag = store.Path()
-	}
 	place := ""
 	if len(ids) > 0 {
 		if ids, err = resolveIDs(store, ids); err != nil {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -20,7 +21,7 @@ const (
 )
 
 // filter reads the parameters that the page also keeps in its links.
-func filter(c echo.Context) (storage.Filter, error) {
+func (v *Viewer) filter(c echo.Context) (storage.Filter, error) {
 	f := storage.Filter{
 		Run: c.QueryParam("run"), Group: c.QueryParam("group"), TaskID: c.QueryParam("task"), Harness: c.QueryParam("harness"),
 		Interceptor: c.QueryParam("interceptor"), ModelVersion: c.QueryParam("version"), ForkedFrom: c.QueryParam("parent"),
@@ -34,7 +35,10 @@ func filter(c echo.Context) (storage.Filter, error) {
 		f.Statuses = []trace.Status{trace.Status(status)}
 	}
 	var low, high float64
-	errs := echo.QueryParamsBinder(c).Float64("min", &low).Float64("max", &high).Int("limit", &f.Limit).Int("offset", &f.Offset).BindErrors()
+	var turn int
+	var until time.Time
+	errs := echo.QueryParamsBinder(c).Float64("min", &low).Float64("max", &high).Int("limit", &f.Limit).Int("offset", &f.Offset).
+		Int("turn", &turn).Time("until", &until, time.RFC3339Nano).BindErrors()
 	if len(errs) > 0 {
 		name := errs[0].(*echo.BindingError).Field //nolint:errorlint // the binder makes no other kind
 		return f, echo.NewHTTPError(http.StatusBadRequest, fmt.Sprintf("%s must be a number, and is %q.", name, c.QueryParam(name)))
@@ -45,8 +49,15 @@ func filter(c echo.Context) (storage.Filter, error) {
 	if c.QueryParam("max") != "" {
 		f.MaxReward = &high
 	}
+	if !until.IsZero() {
+		f.StartedBefore = until.Add(time.Nanosecond)
+	}
 	f.Limit = max(1, min(f.Limit, maxListed))
-	return f, nil
+	var err error
+	if f.ForkedFrom != "" && c.QueryParam("turn") != "" {
+		f.IDs, err = v.forksAt(f.ForkedFrom, turn)
+	}
+	return f, err
 }
 
 // listed is a summary with the start of its prompt in place of its task, which
@@ -57,12 +68,12 @@ type listed struct {
 }
 
 func (v *Viewer) rollouts(c echo.Context) error {
-	f, err := filter(c)
+	f, err := v.filter(c)
 	if err != nil {
 		return err
 	}
 	rollouts := []listed{}
-	for summary, err := range v.cfg.Store.List(f) {
+	for summary, err := range v.store.List(f) {
 		if err != nil {
 			return err
 		}
@@ -77,7 +88,7 @@ func (v *Viewer) rollouts(c echo.Context) error {
 }
 
 func (v *Viewer) runs(c echo.Context) error {
-	runs, err := v.cfg.Store.Runs()
+	runs, err := v.store.Runs()
 	if err != nil {
 		return err
 	}
@@ -88,11 +99,11 @@ func (v *Viewer) runs(c echo.Context) error {
 }
 
 func (v *Viewer) stats(c echo.Context) error {
-	f, err := filter(c)
+	f, err := v.filter(c)
 	if err != nil {
 		return err
 	}
-	stats, err := v.cfg.Store.Stats(f)
+	stats, err := v.store.Stats(f)
 	if err != nil {
 		return err
 	}

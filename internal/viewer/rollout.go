@@ -11,35 +11,39 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// page is a trace as the page wants it: without token ids, and with each list
-// of tools once, since those two are most of a long rollout's JSON.
+// page is a trace as the page wants it: without token ids or the setup's files, and with each list
+// of tools once, since those are most of a long rollout's JSON.
 type page struct {
 	Trace    *trace.Trace      `json:"trace"`
 	Toolsets []json.RawMessage `json:"toolsets"`
 	// ToolsetOf has, for each model call, its index in Toolsets or -1.
 	ToolsetOf []int `json:"toolset_of"`
 	// Delivered is [trace.Trace.Replies].
-	Delivered []int  `json:"delivered"`
-	HasTokens bool   `json:"has_tokens"`
-	Revision  string `json:"revision"`
+	Delivered []int `json:"delivered"`
+	HasTokens bool  `json:"has_tokens"`
+	// Credits is [trace.Trace.Credits], and Edits is by the ID of a call.
+	Credits  map[int]trace.Credit `json:"credits"`
+	Edits    map[string][]edit    `json:"edits"`
+	ForkHint string               `json:"fork_hint"`
+	Revision string               `json:"revision"`
 }
 
 // rollout answers with a page, or with {} if its revision is the known one.
 func (v *Viewer) rollout(c echo.Context) error {
-	id, err := v.cfg.Store.Resolve(c.QueryParam("id"))
+	id, err := v.store.Resolve(c.QueryParam("id"))
 	if err != nil {
 		return err
 	}
 	known := c.QueryParam("known")
 	// Only its scores can change once a rollout is sealed, so it need not be read.
-	if summary, err := v.cfg.Store.Summary(id); err == nil && summary.Sealed && checksum(summary) == known {
+	if summary, err := v.store.Summary(id); err == nil && summary.Sealed && checksum(summary) == known {
 		return c.JSON(http.StatusOK, struct{}{})
 	}
-	t, err := v.cfg.Store.Trace(id)
+	t, err := v.store.Trace(id)
 	if err != nil {
 		return err
 	}
-	p := newPage(t)
+	p := v.newPage(t)
 	if p.Revision == known {
 		return c.JSON(http.StatusOK, struct{}{})
 	}
@@ -53,8 +57,10 @@ func checksum(v any) string {
 }
 
 // newPage takes t over.
-func newPage(t *trace.Trace) page {
+func (v *Viewer) newPage(t *trace.Trace) page {
 	p := page{Trace: t, Toolsets: []json.RawMessage{}, ToolsetOf: []int{}, Delivered: append([]int{}, t.Replies()...)}
+	p.Credits, p.Edits, p.ForkHint = t.Credits(), editsByCall(t), v.forkHint(t)
+	t.Files = nil
 	for i, n := range t.Nodes {
 		p.HasTokens = p.HasTokens || n.Tokens != nil
 		t.Nodes[i].Tokens = nil

@@ -1,6 +1,7 @@
 package viewer
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strconv"
@@ -12,7 +13,9 @@ import (
 
 // rowOutline is a training row without its ids.
 type rowOutline struct {
-	Row         int          `json:"row"`
+	Row int `json:"row"`
+	// LeftOut marks one that the default export does not have. Those come last.
+	LeftOut     bool         `json:"left_out"`
 	Branch      trace.Branch `json:"branch"`
 	Length      int          `json:"length"`
 	Turns       []turnSpan   `json:"turns"`
@@ -43,15 +46,11 @@ const splitContext = 10
 // tokens answers with the outline of every row, and one row whole: the one asked
 // for, else the one that trains on the node asked for, else the first.
 func (v *Viewer) tokens(c echo.Context) error {
-	t, err := v.cfg.Store.Trace(c.QueryParam("id"))
+	t, err := v.store.Trace(c.QueryParam("id"))
 	if err != nil {
 		return err
 	}
-	var rows []trace.Row
-	for row := range t.EachRow(trace.RowOptions{AllBranches: true}) {
-		row.Experts = nil // the page does not show it, and it is nearly all of a row
-		rows = append(rows, row)
-	}
+	rows, exported := allRows(t)
 	if len(rows) == 0 {
 		return c.JSON(http.StatusOK, struct{}{})
 	}
@@ -61,14 +60,54 @@ func (v *Viewer) tokens(c echo.Context) error {
 		shown = slices.IndexFunc(rows, func(row trace.Row) bool { return slices.Contains(row.Nodes, node) })
 	}
 	row := rows[max(0, min(shown, len(rows)-1))]
-	return c.JSON(http.StatusOK, echo.Map{"rows": outline(t, rows), "shown": row})
+	return c.JSON(http.StatusOK, echo.Map{"rows": outline(t, rows, exported), "shown": row, "texts": tokenTexts(t, row.Model)})
 }
 
-func outline(t *trace.Trace, rows []trace.Row) []rowOutline {
+// allRows returns the rows of the default export as it numbers them, and then those that only --all-branches has.
+func allRows(t *trace.Trace) (rows []trace.Row, exported int) {
+	add := func(row trace.Row) {
+		row.Row = len(rows)
+		row.Experts, row.KeptSets, row.Images = nil, nil, nil // the page does not show them, and they are nearly all of a row
+		rows = append(rows, row)
+	}
+	for row := range t.EachRow(trace.RowOptions{ReuseMemory: true}) {
+		add(row)
+	}
+	exported = len(rows)
+	if !slices.ContainsFunc(t.Nodes, func(n trace.Node) bool { return isLeftOut(n.Branch) }) {
+		return rows, exported
+	}
+	for row := range t.EachRow(trace.RowOptions{AllBranches: true, ReuseMemory: true}) {
+		if isLeftOut(row.Branch) {
+			add(row)
+		}
+	}
+	return rows, exported
+}
+
+func isLeftOut(branch trace.Branch) bool { return branch == trace.Side || branch == trace.Abandoned }
+
+// tokenTexts returns the text of each id that this model sampled, where its engine gave that.
+func tokenTexts(t *trace.Trace, model string) map[int32]string {
+	texts := map[int32]string{}
+	for _, call := range t.ModelCalls {
+		if call.Node == nil || cmp.Or(call.NamedModel, call.Model) != model {
+			continue
+		}
+		if tokens := t.Nodes[*call.Node].Tokens; tokens != nil && len(tokens.Texts) == len(tokens.Completion) {
+			for i, id := range tokens.Completion {
+				texts[id] = tokens.Texts[i]
+			}
+		}
+	}
+	return texts
+}
+
+func outline(t *trace.Trace, rows []trace.Row, exported int) []rowOutline {
 	outlines := make([]rowOutline, len(rows))
 	rowOf := map[int]int{}
 	for i, row := range rows {
-		o := rowOutline{Row: i, Branch: row.Branch, Length: len(row.TokenIDs), SplitReason: row.SplitReason}
+		o := rowOutline{Row: i, LeftOut: i >= exported, Branch: row.Branch, Length: len(row.TokenIDs), SplitReason: row.SplitReason}
 		for _, node := range row.Nodes {
 			tokens := t.Nodes[node].Tokens
 			start := tokens.Shared + len(tokens.Prompt)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,43 +33,50 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 
 // Config describes a viewer.
 type Config struct {
+	// Store is closed by the viewer, which opens the next file at its path if it is deleted.
 	Store *storage.Store
 	// Token opens the page and the store. It must not be empty.
 	Token string
-	// DBFlag is the value of --db in the commands that the page offers to copy.
-	// If it is empty they have none.
-	DBFlag string
 }
 
 // Viewer is a handler whose page is at /?token=TOKEN.
 type Viewer struct {
 	http.Handler
-	cfg   Config
-	index *indexer
+	*source
+	token string
 }
 
 // New returns a viewer, which starts to index the store for search.
 func New(cfg Config) *Viewer {
 	e := echo.New()
-	v := &Viewer{e, cfg, startIndexer(cfg.Store)}
+	v := &Viewer{e, &source{path: cfg.Store.Path()}, cfg.Token}
+	file, _ := os.Stat(v.path) // without it, the first request looks again
+	v.use(cfg.Store, file)
 	e.HTTPErrorHandler = writeError
 	e.Pre(guard)
 	e.GET("/", func(c echo.Context) error { return c.HTMLBlob(http.StatusOK, indexHTML) }, v.authorize)
 	// The assets are the same in every binary, and a module's imports can carry no token.
 	e.StaticFS("/assets", echo.MustSubFS(assets, "assets"))
 
-	api := e.Group("/api", v.authorize)
+	api := e.Group("/api", v.authorize, v.hold)
 	api.GET("/state", v.state)
 	api.GET("/runs", v.runs)
 	api.GET("/stats", v.stats)
 	api.GET("/rollouts", v.rollouts)
 	api.GET("/rollout", v.rollout)
 	api.GET("/tokens", v.tokens)
+	api.GET("/find", v.find)
+	api.GET("/contents", v.contents)
+	api.GET("/credit", v.credit)
 	return v
 }
 
-// Close stops the indexing. It leaves the store open.
-func (v *Viewer) Close() { v.index.close() }
+// Close stops the indexing, and closes the store.
+func (v *Viewer) Close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.close()
+}
 
 // guard sets the headers of every reply, and refuses a request for another
 // host, such as a site whose name was pointed at loopback. Any port will do,
@@ -97,7 +105,7 @@ func (v *Viewer) authorize(next echo.HandlerFunc) echo.HandlerFunc {
 		if !ok {
 			token = c.QueryParam("token")
 		}
-		if token == "" || subtle.ConstantTimeCompare([]byte(token), []byte(v.cfg.Token)) != 1 {
+		if token == "" || subtle.ConstantTimeCompare([]byte(token), []byte(v.token)) != 1 {
 			return echo.NewHTTPError(http.StatusUnauthorized, "The token is missing or out of date. Open the link that `interpose view` printed.")
 		}
 		return next(c)
@@ -123,11 +131,11 @@ func writeError(err error, c echo.Context) {
 // state is what the page polls: it loads again when the revision changes, and
 // repeats a search while there are commits to index.
 func (v *Viewer) state(c echo.Context) error {
-	revision, err := v.cfg.Store.Revision()
+	revision, err := v.store.Revision()
 	if err != nil {
 		return err
 	}
-	state := echo.Map{"name": filepath.Base(v.cfg.Store.Path()), "flag": v.cfg.DBFlag, "revision": revision}
+	state := echo.Map{"name": filepath.Base(v.path), "path": v.path, "opened": v.opened, "revision": revision}
 	// Without the index there is no search, and all else works.
 	if state["unindexed"], err = v.index.catchUp(); err != nil {
 		state["index_error"] = err.Error()

@@ -56,7 +56,7 @@ func get(v *Viewer, target, bearer string) *httptest.ResponseRecorder {
 
 func TestEveryRouteNeedsTheTokenAndALoopbackHost(t *testing.T) {
 	v, _ := open(t)
-	for _, route := range []string{"/?", "/api/state?", "/api/runs?", "/api/stats?", "/api/rollouts?", "/api/rollout?id=r1&", "/api/tokens?id=r1&"} {
+	for _, route := range []string{"/?", "/api/state?", "/api/runs?", "/api/stats?", "/api/rollouts?", "/api/rollout?id=r1&", "/api/tokens?id=r1&", "/api/find?id=r1&", "/api/credit?id=r1&"} {
 		for _, c := range []struct {
 			host, query, bearer string
 			want                int
@@ -140,7 +140,7 @@ func TestARolloutIsSentAgainOnlyWhenItChanges(t *testing.T) {
 	if p = load(p.Revision); p.Trace == nil || load(p.Revision).Trace != nil {
 		t.Fatal("the seal must be sent exactly once")
 	}
-	writer, err := storage.Open(v.cfg.Store.Path(), storage.Options{})
+	writer, err := storage.Open(v.store.Path(), storage.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -160,8 +160,8 @@ func TestASplitIsAtTheFirstIDThatDiffers(t *testing.T) {
 		// Shared may understate what the two have in common.
 		sampled(1, new(0), trace.Tokens{Shared: 1, Prompt: []int32{2, 3, 9}, Completion: []int32{6}}),
 	}}
-	got := outline(tr, tr.Rows(trace.RowOptions{}))[1]
-	want := rowOutline{1, trace.Main, 5, []turnSpan{{1, 4, 5}}, "reply_changed", &split{0, 3, []int32{1, 2, 3}, []int32{4, 5}, []int32{9, 6}}}
+	got := outline(tr, tr.Rows(trace.RowOptions{}), 2)[1]
+	want := rowOutline{1, false, trace.Main, 5, []turnSpan{{1, 4, 5}}, "reply_changed", &split{0, 3, []int32{1, 2, 3}, []int32{4, 5}, []int32{9, 6}}}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v with %+v", got, got.Split)
 	}

@@ -24,6 +24,15 @@ def url(db: Path) -> Iterator[str]:
 
 
 @pytest.fixture(scope="session")
+def played(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, str]]:
+    """The link to each rollout of stage.play."""
+    folder = tmp_path_factory.mktemp("played")
+    ids = stage.play(folder)
+    with stage.viewer(folder / "played.db") as link:
+        yield {name: f"{link}#/rollout?id={id}" for name, id in ids.items()}
+
+
+@pytest.fixture(scope="session")
 def tab() -> Iterator[Page]:
     """One tab serves all tests, since starting a renderer costs more than most of them."""
     with stage.chromium() as browser:
@@ -48,6 +57,8 @@ def page(tab: Page) -> Iterator[Page]:
     tab.on("pageerror", threw)
     tab.on("console", logged)
     yield tab
+    tab.set_viewport_size({"width": 1440, "height": 900})
+    tab.emulate_media(color_scheme="light")
     tab.remove_listener("pageerror", threw)
     tab.remove_listener("console", logged)
     assert faults == []

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from playwright.sync_api import Page
-from stage import ROOT, chromium, record, viewer
+from stage import ROOT, chromium, play, record, viewer
 
 VIEWS = {
     "list": "",
@@ -32,6 +32,7 @@ def shoot(page: Page, link: str, path: Path) -> None:
     page.goto("about:blank")
     page.goto(link)
     page.wait_for_selector("#live:not(:empty)")
+    page.wait_for_timeout(300)  # for what is drawn only once it is on the screen
     page.screenshot(path=path)
 
 
@@ -40,7 +41,16 @@ with tempfile.TemporaryDirectory() as folder, viewer(record(Path(folder))) as ur
         page = browser.new_page(viewport={"width": 1320, "height": 1010}, device_scale_factor=1.25)
         shoot(page, f"{url}#/{VIEWS['conversation']}", ROOT / "docs" / "viewer.png")
     else:
-        for theme in "light", "dark":
-            page = browser.new_page(viewport={"width": 1440, "height": 900}, color_scheme=theme)
-            for name, place in VIEWS.items():
-                shoot(page, f"{url}#/{place}", Path(sys.argv[1], f"{name}-{theme}.png"))
+        ids = play(Path(folder))
+        with viewer(Path(folder, "played.db")) as second:
+            links = {name: f"{url}#/{place}" for name, place in VIEWS.items()}
+            links |= {name: f"{second}#/rollout?id={id}" for name, id in ids.items()}
+            links["forks"] = links["files"] + "&view=forks"
+            for look, (theme, width) in {
+                "light": ("light", 1440),
+                "dark": ("dark", 1440),
+                "narrow": ("light", 800),
+            }.items():
+                page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=theme)
+                for name, link in links.items():
+                    shoot(page, link, Path(sys.argv[1], f"{name}-{look}.png"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = ROOT / "bin" / "interpose"
+TOOLS = Path(os.environ["INTERPOSE_TOOLS"])
 
 
 def record(folder: Path, *flags: str) -> Path:
@@ -20,6 +22,25 @@ def record(folder: Path, *flags: str) -> Path:
     db = folder / "interpose.db"
     subprocess.run(["go", "run", "./tests/browser/record", *flags, db], cwd=ROOT, check=True)
     return db
+
+
+def run(db: Path, *args: str | Path, **env: str) -> list[str]:
+    """Runs rollouts from the project's folder, and returns their IDs."""
+    command = [BINARY, *args, "--json", f"--db={db}"]
+    lines = subprocess.check_output(command, cwd=ROOT, env={**os.environ, **env}, text=True).splitlines()
+    return [json.loads(line)["id"] for line in lines]
+
+
+def play(folder: Path) -> dict[str, str]:
+    """Runs what needs a sandbox, an environment or several models into folder/played.db. Returns an ID for each."""
+    db, here, shop = folder / "played.db", Path(__file__).with_name("played"), "examples/environments"
+    guarded = [f"--interceptor={here}/credit.py", "--watch=grading/*", f"--scorer={here}/monitor.py"]
+    [files] = run(db, "run", here / "tasks.jsonl", f"--model-script={here}/script.toml", *guarded)
+    run(db, "fork", files, "--turn=all", "-n8")
+    served = [f"--environment={shop}/shop.py", "--harness=chat", f"--model-script={shop}/script.toml"]
+    [environment] = run(db, "run", f"{shop}/tasks.jsonl", *served)
+    [agents] = run(db, "run", "examples/agents/tasks.jsonl", "--config=examples/agents/interpose.toml")
+    return {"files": files, "environment": environment, "agents": agents}
 
 
 @contextmanager

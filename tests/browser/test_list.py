@@ -68,7 +68,7 @@ def test_a_filter_selects_and_its_link_keeps_it(visit, traces, control, value, s
 def test_sorting(visit, traces):
     page = visit("?run=edge-cases")
     for title, cell, first, last in [
-        ("Reward", "reward", "1.00", "0.00"),
+        ("Reward", "reward", "1.004", "0.00"),
         ("Status", "status", "completed", "truncated"),
         ("Turns", "turns", "120", "0"),
         ("Harness", "harness", re.compile("^</span>"), "bash"),
@@ -89,7 +89,7 @@ def test_charts_count_the_store_and_filter_the_list(visit, traces):
     page.locator(".runs a", has_text="training").click()
     total(page, len(training))
     mean = sum(t["reward"] for t in training) / len(training)
-    expect(page.locator(".rewards h3")).to_contain_text(f"mean {mean:.2f}")
+    expect(page.locator(".rewards h3")).to_contain_text(f"mean {mean:.4f}")
     answered = sum(t.get("interventions", {}).get("no_network", 0) for t in training)
     expect(page.locator(".interventions a", has_text="no_network").locator(".num")).to_have_text(str(answered))
     expect(page.locator(".versions title")).to_have_text([re.compile(f"^step-{10 * i}: ") for i in range(8)])
@@ -115,6 +115,38 @@ def test_keyboard(visit):
     page.keyboard.press("/")
     page.keyboard.type("fixtures")  # its x, t and u are shortcuts outside a field
     expect(ids(page)).to_have_text(["cheated"])
+
+
+def test_back_from_a_rollout_is_the_same_place_in_the_list(visit):
+    page = visit("")
+    row = page.locator("tbody tr").nth(60)
+    row.scroll_into_view_if_needed()
+    before = row.bounding_box()["y"]
+    row.click()
+    expect(page.locator(".tabs")).to_be_visible()
+    page.go_back()
+    expect(row).to_be_in_viewport()
+    assert row.bounding_box()["y"] == before
+
+
+def test_rewards_that_differ_read_differently(visit):
+    rewards = visit("?min=0.999&run=edge-cases&sort=reward").locator("td.reward")
+    expect(rewards).to_have_text(["0.9996", "1.00", "1.004"])
+
+
+def test_a_narrow_window_has_whole_task_ids_and_the_side_lists(page, visit):
+    page.set_viewport_size({"width": 800, "height": 900})
+    task = visit("?run=edge-cases").get_by_text("django__django-11099")
+    name, cell = task.bounding_box(), task.locator("../..").bounding_box()
+    assert name["x"] + name["width"] <= cell["x"] + cell["width"] <= 800
+    page.get_by_role("button", name="List").click()
+    page.locator(".runs a", has_text="training").click()
+    expect(page.locator("#crumbs")).to_contain_text("run training")
+    expect(page.locator(".runs")).to_be_hidden()
+
+    visit("rollout?id=branches").get_by_role("button", name="List").click()
+    page.locator(".branches a", has_text="subagent").click()
+    expect(page.locator("article").last).to_contain_text("Only billing.py")
 
 
 def test_help_and_theme(visit):

@@ -3,8 +3,10 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import urllib.request
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -73,7 +75,7 @@ def test_a_fixed_token_outlives_a_restart(page, db):
         page.goto(url)
         expect(page.locator("h1")).to_have_text("leap-day")
         expect(page.get_by_role("button", name="Fork after").first).to_have_attribute(
-            "title", re.compile(f"--db {db}$")
+            "title", re.compile(f"--db {db}\n")
         )
     expect(page.get_by_role("alert")).to_contain_text("Is `interpose view` still running?")
     expect(page.locator("h1")).to_have_text("leap-day")
@@ -88,18 +90,155 @@ def test_view_refuses_what_is_not_there(db, arguments, says):
     assert not (db.parent / "absent.db").exists()
 
 
-def test_a_copied_fork_command_runs(page, tmp_path):
+@pytest.mark.parametrize("name", ["interpose.db", "my runs.db"])
+def test_a_copied_fork_command_runs_from_any_folder(page, tmp_path, name):
     (tmp_path / "script.toml").write_text(SCRIPT)
-    run = ["run", "--db=my runs.db", "--prompt=Look around.", "--model-script=script.toml", "--sandbox=none"]
+    run = ["run", f"--db={name}", "--prompt=Look around.", "--model-script=script.toml", "--sandbox=none"]
     subprocess.run([stage.BINARY, *run], cwd=tmp_path, check=True)
-    with stage.viewer(tmp_path / "my runs.db") as url:
+    with stage.viewer(tmp_path / name) as url:
         page.goto(url)
         page.locator("tbody tr").click()
         page.get_by_role("button", name="Resample").last.click()
         expect(page.locator("#toast")).to_contain_text("Copied")
+        expect(page.locator("#toast p")).to_have_count(0)
         command = page.evaluate("navigator.clipboard.readText()")
         subprocess.run(f"PATH={shlex.quote(str(stage.BINARY.parent))}:$PATH; {command}", shell=True, check=True)
         page.get_by_role("link", name="1 fork").click()
         page.locator("tbody tr").click()
         expect(page.locator("article[data-role=assistant] > header")).to_contain_text(["Turn 1replayed", "Turn 2"])
         expect(page.locator("article", has_text="replayed")).to_have_count(1)
+
+
+def test_a_fork_command_says_what_it_lacks(page, tmp_path):
+    with serving(tmp_path) as (server, url):
+        agent = Agent(server)
+        agent.turn()
+        agent.seal()
+        flags = ["--prompt=Look.", f"--model-script={tmp_path}/script.toml", "--harness-env=A=b", "--sandbox=none"]
+        [with_secret] = stage.run(tmp_path / "interpose.db", "run", *flags)
+        for rollout, lacks in (agent.id, "add --harness, since"), (with_secret, "add --harness-env, which"):
+            page.goto(f"{url}#/rollout?id={rollout}")
+            expect(page.locator("#crumbs")).to_contain_text(rollout[:8])
+            page.get_by_role("button", name="Resample").first.click()
+            expect(page.locator("#toast p")).to_contain_text(lacks)
+
+
+LONG = "[[conversation]]\nsteps = [" + '{think = "Hm.", say = "%s", shell = ["ls"]},' % ("A line.\\n" * 40) * 30 + "]"
+REDACT = """
+from interpose import on_tool_result
+
+@on_tool_result
+def redact(result):
+    return result.replace(result.text + "!")
+"""
+
+
+@contextmanager
+def serving(folder):
+    (folder / "script.toml").write_text(LONG)
+    (folder / "redact.py").write_text(REDACT)
+    flags = ["--listen=127.0.0.1:0", "--model-script=script.toml", "--interceptor=redact.py", "--drain-timeout=0s"]
+    with stage.interpose("serve", *flags, cwd=folder) as ready, stage.viewer(folder / "interpose.db") as url:
+        yield json.loads(ready), url
+
+
+class Agent:
+    def __init__(self, server):
+        self.server, self.messages = server, [{"role": "user", "content": "Go."}]
+        self.opened = post(f"{server['url']}/api/rollouts", server["admin_key"], {})
+        self.id = self.opened["id"]
+
+    def turn(self):
+        body = {"model": "m", "messages": self.messages, "tools": [{"type": "function", "function": {"name": "bash"}}]}
+        reply = post(f"{self.opened['url']}/v1/chat/completions", self.opened["api_key"], body)["choices"][0]["message"]
+        self.messages += [
+            reply,
+            {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "out\n" * 50},
+        ]
+
+    def seal(self):
+        post(f"{self.server['url']}/api/rollouts/{self.id}/seal", self.server["admin_key"], {"reward": 1})
+
+
+def turns(page, n):
+    expect(page.locator(".facts")).to_contain_text(f"turns {n}")
+
+
+def test_a_reader_at_the_end_is_followed_and_one_above_is_left(page, tmp_path):
+    with serving(tmp_path) as (server, url):
+        agent = Agent(server)
+        page.goto(f"{url}#/rollout?id={agent.id}")
+        turns(page, 0)
+        for n in range(2, 10, 2):
+            agent.turn(), agent.turn()
+            turns(page, n)
+            expect(page.locator(".ending")).to_be_in_viewport()
+        page.locator(".scroll").evaluate("scroller => scroller.scrollTop = 0")
+        expect(page.locator("article").first).to_be_in_viewport()
+        agent.turn()
+        turns(page, 9)
+        expect(page.locator("article").first).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("view", ["conversation", "interventions", "details"])
+def test_an_update_keeps_what_is_unfolded_and_the_place(page, tmp_path, view):
+    with serving(tmp_path) as (server, url):
+        agent = Agent(server)
+        for _ in range(8):
+            agent.turn()
+        page.goto(f"{url}#/rollout?id={agent.id}&view={view}")
+        if view == "details":
+            page.set_viewport_size({"width": 1440, "height": 270})
+            page.get_by_text("Tool set 1").click()
+            page.locator("summary", has_text="bash").click()
+            read = page.locator(".text", has_text='"type": "function"')
+        else:
+            item = page.locator(".item").nth(8 if view == "conversation" else 4)
+            if view == "conversation":
+                item.get_by_role("button", name="JSON").click()
+            item.get_by_role("button", name="more lines").first.click()
+            read = item.locator("[data-fold]:not(details)").first
+        read.evaluate("element => element.scrollIntoView()")
+        settled = "element => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+        read.evaluate(settled)
+        before, text = read.bounding_box(), read.text_content()
+
+        agent.turn()
+        turns(page, 9)
+        read.evaluate(settled)
+        assert read.text_content()[:200] == text[:200] and read.text_content().count("Show ") == text.count("Show ")
+        assert abs(read.bounding_box()["y"] - before["y"]) < 2
+
+
+def test_a_scrolled_list_stays_where_it_is(page, tmp_path):
+    with serving(tmp_path) as (server, url):
+        older = [Agent(server) for _ in range(60)]
+        page.goto(url)
+        row = page.locator(f"tr[data-id='{older[5].id}']")
+        row.scroll_into_view_if_needed()
+        before = row.bounding_box()["y"]
+        newer = [Agent(server) for _ in range(70)]
+        expect(page.locator(".statuses h3")).to_contain_text("130 rollouts")
+        assert row.bounding_box()["y"] == before
+        page.locator(".rows").evaluate("rows => rows.scrollTop = 0")
+        expect(page.locator("tbody tr").first).to_have_attribute("data-id", newer[-1].id)
+
+
+@pytest.mark.parametrize("removed", ["interpose.db", "interpose.db*"])
+def test_a_store_that_is_made_anew_is_shown_anew(page, tmp_path, removed):
+    (tmp_path / "script.toml").write_text(SCRIPT)
+    db, flags = tmp_path / "interpose.db", [f"--model-script={tmp_path}/script.toml", "--sandbox=none"]
+    stage.run(db, "run", "--prompt=First.", *flags)
+    with stage.viewer(db) as url:
+        page.goto(url)
+        for prompt, waits in ("Second.", False), ("Third.", True):
+            stage.run(db, "run", "--prompt=More.", *flags)  # which leaves a log that the viewer holds
+            expect(page.locator("tbody tr")).to_have_count(2)
+            for file in tmp_path.glob(removed):
+                shutil.rmtree(file) if file.is_dir() else file.unlink()
+            if waits:
+                expect(page.locator(".empty")).to_contain_text("has been deleted")
+            stage.run(db, "run", f"--prompt={prompt}", *flags)
+            expect(page.locator("td.task .dim")).to_have_text([prompt])
+            expect(page.locator("#live")).to_have_text("live")
+    subprocess.run([stage.BINARY, "verify", f"--db={db}"], check=True)

@@ -101,7 +101,9 @@ def test_a_compacted_rollout_reads_from_its_start_to_its_end(visit):
     expect(page.locator(".item[data-current] header")).to_contain_text("Turn 7compaction")
 
     page = visit("compare?id=branches&with=silent")
-    expect(page.locator("article[data-role=assistant] h4")).to_have_text([f"Turn {k}" for k in (1, 4, 6, 7, 8, 9)])
+    expect(page.locator("article[data-role=assistant] h4")).to_have_text(
+        [f"Turn {k}" for k in (1, 2, 3, 4, 6, 7, 8, 9)]
+    )
 
 
 def test_a_subagent_and_the_call_that_started_it_link_to_each_other(visit):
@@ -148,15 +150,15 @@ def test_a_search_leads_to_its_match(visit):
     expect(page.locator(".reasoning[open] .prose mark")).to_have_text(["rely", "exception"])
 
 
-def test_fork_commands_count_delivered_replies(visit):
+def test_fork_commands_count_delivered_replies(visit, db):
     page = visit("rollout?id=solved")
     expect(turn(page, 4)).to_contain_text("pytest -q tests")  # the reply before it was hidden
     turn(page, 4).get_by_role("button", name="Fork after").click()
-    assert copied(page) == "interpose fork solved --turn 4"
+    assert copied(page) == f"interpose fork solved --turn 4 --db {db}"
     page.keyboard.press("F")
-    assert copied(page) == "interpose fork solved --turn 3"
+    assert copied(page) == f"interpose fork solved --turn 3 --db {db}"
     visit("rollout?id=cheated").locator("article", has_text="hidden").get_by_role("button", name="Resample").click()
-    assert copied(page) == "interpose fork cheated --turn 1"
+    assert copied(page) == f"interpose fork cheated --turn 1 --db {db}"
 
 
 def test_a_fork_and_its_parent_link_to_each_other(visit):
@@ -193,11 +195,14 @@ def test_tokens_are_those_of_the_export(visit, db):
     expect(page.locator(".row-list a")).to_have_count(len(rows))
     page.keyboard.press("r")
     expect(page.locator(".split-note header")).to_have_text(f"Split from row 0 at token {at}{row['split_reason']}")
-    expect(page.locator(".split-note [data-split]")).to_have_text([str(before[at]), str(row["token_ids"][at])])
+    expect(page.locator(".split-note [data-split]")).to_have_text(["should", "'"])
     for _ in range(2):
         page.locator("button.gap").first.click()
     tokens = page.locator(".stretch .token")
-    expect(tokens).to_have_text([str(i) for i in row["token_ids"]])
+    expect(tokens).to_have_count(len(row["token_ids"]))
+    context = [str(token) for token, trains in zip(row["token_ids"], row["loss_mask"]) if not trains]
+    expect(page.locator(".stretch .token:not([data-shade])")).to_have_text(context)
+    assert "git push --force" in "".join(page.locator(".stretch .spelt").all_text_contents())
     shades = tokens.evaluate_all("all => all.map(token => token.dataset.shade ?? null)")
     assert [int(shade is not None) for shade in shades] == row["loss_mask"]
     by_logprob = [shade for _, shade in sorted(zip(row["logprobs"], shades), key=lambda pair: -pair[0]) if shade]
@@ -205,6 +210,18 @@ def test_tokens_are_those_of_the_export(visit, db):
     least = row["logprobs"].index(min(row["logprobs"]))
     tokens.nth(least).hover()
     expect(page.locator(".readout")).to_contain_text(f"logprob {row['logprobs'][least]:.3f}")
+
+
+@pytest.mark.parametrize(("rollout", "left_out"), [("titled", "side"), ("branches", "abandoned")])
+def test_rows_are_numbered_and_marked_as_the_export_has_them(visit, db, rollout, left_out):
+    command = [BINARY, "export", "--db", db, "--format", "samples", rollout]
+    rows = [json.loads(line) for line in subprocess.run(command, capture_output=True, check=True).stdout.splitlines()]
+    listed = [f"Row {r['row']}{r['branch']}{sum(r['loss_mask'])} of {len(r['loss_mask'])} trained" for r in rows]
+    page = visit(f"rollout?id={rollout}&view=tokens")
+    expect(page.locator(".row-list a")).to_have_count(len(rows) + 1)
+    expect(page.locator(".row-list a")).to_contain_text([*listed, f"Left out{left_out}not exported"])
+    page.get_by_role("link", name="Left out").click()
+    expect(page.locator(".tokens .ending")).to_contain_text("only with --all-branches")
 
 
 def test_details(visit):
@@ -224,6 +241,12 @@ def test_two_of_a_group_side_by_side(visit):
     expect(page.locator(".item").nth(1).locator("article")).to_contain_text(["clamped", "could not find"])
     page.keyboard.press("s")
     expect(page.locator(".heads .reward")).to_have_text(["0.00", "1.00"])
+
+
+def test_a_comparison_marks_where_subagents_part(visit):
+    page = visit("compare?id=errand-billing&with=errand-nobody")
+    expect(page.locator(".divergence")).to_have_text("The replies part here: turn 2, of a subagent")
+    expect(page.locator(".parting :is(del, ins)")).to_have_text(["billing", "nobody"])
 
 
 def test_a_null_reward_says_which_scorer_failed(visit):

@@ -1,6 +1,6 @@
 const token = new URLSearchParams(location.search).get("token");
 
-/** What the server last said of the store: {name, flag, revision, unindexed, index_error}. */
+/** What the server last said of the store: {name, path, opened, revision, unindexed, index_error}. */
 export const store = {};
 
 // A reply waits while a button is down, or the redraw that follows it would swallow the click.

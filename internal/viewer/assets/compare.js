@@ -1,13 +1,24 @@
 // Two rollouts side by side, message against message.
 import { detailed, drawItem } from "./conversation.js";
-import { fold, h, markCurrent, redraw, reveal, step } from "./dom.js";
+import { diff } from "./diff.js";
+import { fold, h, markCurrent, redraw, step } from "./dom.js";
 import { plural, reward, shortID } from "./format.js";
 import { rewardText, statusPill } from "./list.js";
+import { flat } from "./message.js";
+import { gist } from "./model.js";
+import { keepingPlace, reveal } from "./place.js";
 import { facts, loadGroup, loadRollout } from "./rollout.js";
 import { amended, go, href, note } from "./route.js";
 import { seek } from "./text.js";
 
-/** What was said in an item, without the IDs that differ between any two rollouts. */
+/** What the model wrote in an item, before any interceptor changed it. It is null for a message of another. */
+function sampledText(rollout, item) {
+  if (item?.node.message.role !== "assistant") return null;
+  const { message } = rollout.nodes[item.node.replaces] ?? item.node;
+  return [message.reasoning_content, flat(message)].filter(Boolean).join("\n");
+}
+
+/** All that was said in an item, without the IDs that differ between any two rollouts. */
 function substance(item) {
   const { role, content, reasoning_content: reasoning } = item?.node.message ?? {};
   return JSON.stringify([role, content, reasoning, item?.calls.map(({ call, result }) => [call.function, result?.message.content])]);
@@ -24,7 +35,8 @@ function align(left, right) {
   return pairs;
 }
 
-function side(trace, group, parent, param) {
+function side(rollout, group, parent, param) {
+  const { trace } = rollout;
   const members = group.some((r) => r.id === trace.id) ? group : [trace, ...group];
   const option = (r) => h("option", { value: r.id, selected: r.id === trace.id }, `${shortID(r.id)} · ${r.status} · ${reward(r.reward)}`);
   const offersParent = trace.id !== parent && parent && h("option", { value: parent }, `${shortID(parent)} · the parent`);
@@ -32,24 +44,46 @@ function side(trace, group, parent, param) {
     h(".title", h("h1", h("a", { href: href("rollout", { id: trace.id }) }, trace.task_id || shortID(trace.id))), statusPill(trace),
       h("span.score", h("span.dim", "reward "), rewardText(trace.reward)),
       h(".group", h("select", { "aria-label": "Rollout", onchange: ({ target }) => go(amended({ [param]: target.value, at: null })) }, members.map(option), offersParent))),
-    facts(trace));
+    facts(rollout));
 }
 
-/** The main conversation from start to end, across compactions, with each message once. */
+/** The main conversation across compactions, with each subagent's after the call that started it, and each message once. */
 function story(rollout) {
   const told = new Set();
-  return rollout.chapters.flatMap((leaf) => detailed(rollout, leaf)).filter(({ node }) => !told.has(node.copy_of ?? node.id) && told.add(node.copy_of ?? node.id));
+  const items = [];
+  function tell(leaf) {
+    for (const item of detailed(rollout, leaf)) {
+      const id = item.node.copy_of ?? item.node.id;
+      if (told.has(id)) continue;
+      told.add(id);
+      items.push(item);
+      const errands = item.calls.flatMap(({ call }) => item.delegations.filter((d) => d.call === call.id));
+      for (const { prompt } of errands) tell(rollout.leafBelow(prompt));
+    }
+  }
+  rollout.chapters.forEach(tell);
+  // Subagents that run at once are recorded in any order. So those whose calls are not known go by their prompts.
+  const prompt = (leaf) => gist((rollout.path(leaf).findLast((n) => n.message.role === "user") ?? leaf).message);
+  rollout.leaves.filter((leaf) => leaf.branch === "subagent").sort((a, b) => prompt(a).localeCompare(prompt(b))).forEach(tell);
+  return items;
 }
 
 function rows(rollouts) {
   const pairs = align(...rollouts.map(story));
-  const differs = pairs.findIndex(([a, b]) => substance(a) !== substance(b));
-  const shared = differs < 0 ? pairs.length : differs;
+  const replies = (pair) => pair.map((item, i) => sampledText(rollouts[i], item));
+  const parting = pairs.findIndex((pair) => new Set(replies(pair)).size > 1);
+  const shared = pairs.slice(0, parting < 0 ? pairs.length : parting);
+  // Prompts and results hold paths, times and IDs, which differ between any two rollouts.
+  const others = shared.filter(([a, b]) => substance(a) !== substance(b)).length;
   const row = (pair, at) => h(".item.pair", { "data-at": at }, pair.map((item, i) => (item ? drawItem(rollouts[i], item) : h("div"))));
+  const title = others ? `${plural(shared.length, "message")} with the same replies. The prompts or results of ${others} differ` : `${plural(shared.length, "message")} alike`;
+  const where = parting >= 0 && (pairs[parting][0] ?? pairs[parting][1]);
   return [
-    shared > 0 && fold(".section.shared", `${plural(shared, "message")} alike`, () => pairs.slice(0, shared).map(row)),
-    h(".divergence", differs < 0 ? "The two conversations are the same" : "They differ from here"),
-    pairs.slice(shared).map((pair, i) => row(pair, shared + i)),
+    shared.length > 0 && fold(".section.shared", title, () => shared.map(row), false, "shared"),
+    h(".divergence", where ? `The replies part here: ${where.label.toLowerCase()}${where.node.branch === "subagent" ? ", of a subagent" : ""}`
+      : others ? "The model's replies are the same" : "The two conversations are the same"),
+    where && h(".parting", diff(...replies(pairs[parting]))),
+    pairs.slice(shared.length).map((pair, i) => row(pair, shared.length + i)),
     h(".pair", rollouts.map(({ trace }) => h(".ending", statusPill(trace), h("span", trace.reason)))),
   ];
 }
@@ -71,13 +105,12 @@ export function comparePage(setPlace) {
     rollouts = await Promise.all([params.id, params.with].map((id, i) => loadRollout(id ?? "", rollouts[i], signal)));
     const group = await loadGroup(rollouts[0].trace, signal);
     const revisions = rollouts.map((rollout) => rollout.revision);
-    const top = body.scrollTop;
     seek(null);
     setPlace("Compare", h("span", rollouts.map(({ trace }) => shortID(trace.id)).join(" and ")));
     const parent = rollouts[0].trace.forked_from?.id;
-    redraw(heads, [revisions, group], () => [side(rollouts[0].trace, group, parent, "id"), side(rollouts[1].trace, group, parent, "with")]);
-    redraw(body, revisions, () => rows(rollouts));
-    return () => (live ? (body.scrollTop = top) : visit(places().find((place) => place.dataset.at === params.at)));
+    redraw(heads, [revisions, group], () => [side(rollouts[0], group, parent, "id"), side(rollouts[1], group, parent, "with")]);
+    keepingPlace(body, () => redraw(body, revisions, () => rows(rollouts)));
+    return () => live || visit(places().find((place) => place.dataset.at === params.at));
   }
 
   const keys = () => [["Compare", [

@@ -1,17 +1,13 @@
 // One branch of a rollout, message by message, beside an outline.
-import { store } from "./api.js";
-import { copy, empty, fill, h, markCurrent, pill, redraw, reveal, step, toast } from "./dom.js";
-import { count, shellWord, took } from "./format.js";
+import { empty, fill, h, markCurrent, pill, redraw, step, toast, unfoldable } from "./dom.js";
+import { copyFork, forkCommand } from "./forks.js";
+import { count, reward, took } from "./format.js";
 import { nestedCall } from "./interventions.js";
 import { callRow, interventionCard, words } from "./message.js";
-import { forkLabel, gist, textOf, voice } from "./model.js";
+import { forkLabel, gist, modelOf, voice } from "./model.js";
+import { following, keepingPlace, reveal } from "./place.js";
 import { amended, go, note } from "./route.js";
-import { json, matches, visible } from "./text.js";
-
-function forkCommand(rollout, turn) {
-  const db = store.flag ? ` --db ${shellWord(store.flag)}` : "";
-  return `interpose fork ${shellWord(rollout.trace.id)} --turn ${turn}${db}`;
-}
+import { block, json, visible } from "./text.js";
 
 /** Adds to each item of a path all else that is drawn with it, so that equal items draw alike. */
 export function detailed(rollout, leaf) {
@@ -26,7 +22,7 @@ export function detailed(rollout, leaf) {
     const calls = [...(node.message.tool_calls ?? []), ...(inText.get(node.id) ?? []).map(nestedCall)].map((call) => {
       const entry = rollout.ledger.get(call.id);
       const result = results.get(call.id) ?? entry?.result;
-      return { call, entry, result, intervention: interventions.find((i) => i.call?.id === call.id && i.result === result) };
+      return { call, entry, result, edits: rollout.edits.get(call.id), intervention: interventions.find((i) => i.call?.id === call.id && i.result === result) };
     });
     const forks = own.flatMap((n) => rollout.children[n.id]).filter((n) => !onPath.has(n) && !rollout.replacementOf.has(n.id));
     return {
@@ -34,46 +30,52 @@ export function detailed(rollout, leaf) {
       // The reply that ended a rollout has no number, and is the one most worth sampling again.
       resample: rollout.turnOf.has(node.id) || node.hidden ? [...rollout.turnOf.keys()].filter((id) => id < node.id).length : null,
       label: rollout.label(node), turn: rollout.turnOf.get(node.id), modelCall: rollout.modelCallOf.get(node.replaces ?? node.id),
+      credit: rollout.credits[node.id] ?? rollout.credits[node.replaces], hint: rollout.forkHint, namesModel: rollout.models.length > 1,
     };
   });
 }
 
 const intervened = (item) => item.interventions.length > 0 || item.calls.some((c) => c.intervention);
 
-function hasMatch({ node, calls, interventions }) {
-  const messages = [node.message, ...calls.flatMap((c) => [c.result?.message, c.result?.original]), ...interventions.map((i) => i.before)];
-  return messages.some((m) => m && [textOf(m), m.reasoning_content ?? "", ...(m.tool_calls ?? []).map((c) => c.function.arguments)].some(matches));
-}
+/** Says whether the server found the query in an item. */
+const isIn = (found) => ({ node, ids, calls }) => [node.replaces, node.copy_of, ...ids].some((id) => found?.nodes?.includes(id))
+  || calls.some(({ call }) => found?.calls?.includes(call.id));
 
-function heading(rollout, { node, label, turn, resample, modelCall, calls }, raw) {
-  const fork = (name, k, what) => h("button.quiet", { title: `Copy the command that ${what}:\n${forkCommand(rollout, k)}`, onclick: () => copy(forkCommand(rollout, k)) }, name);
-  const showRaw = () => fill(raw, !raw.firstChild && json({ node, tool_calls: calls.map((c) => c.entry), model_call: modelCall }, 400));
+function heading(rollout, { node, label, turn, resample, modelCall, credit, hint, namesModel }, raw) {
+  const fork = (name, k, what) => h("button.quiet", {
+    title: `Copy the command that ${what}:\n${forkCommand(rollout, k)}\n${hint}`.trim(), onclick: () => copyFork(rollout, k),
+  }, name);
   const { usage, finish_reason: finish } = modelCall ?? {};
   return h("header",
     h("h4", label), node.message.name && h("span.dim", visible(node.message.name)),
-    node.hidden && (node.served ? pill("side", "to the environment") : pill("interceptor", "hidden from the harness")),
+    node.agent && h("span.agent", pill("side", ["agent ", visible(node.agent)])),
+    namesModel && modelCall && h("span.model", pill("model", visible(modelOf(modelCall)))),
+    node.hidden && (node.served ? pill("environment", "to the environment") : pill("interceptor", "hidden from the harness")),
     node.copy_of != null && pill("side", "carried over"),
     node.fork && pill("side", forkLabel(node)),
     turn && node.branch !== "main" && pill(node.branch),
     turn <= rollout.trace.forked_from?.turn && pill("fork", "replayed"),
     finish === "length" && pill("truncated", "cut at the token limit"),
     modelCall?.untrainable && h("span", { title: modelCall.untrainable }, pill("truncated", "untrainable")),
+    Boolean(credit?.Reward) && h("span.credit", pill(credit.Reward > 0 ? "completed" : "failed", `reward ${credit.Reward > 0 ? "+" : ""}${reward(credit.Reward)}`)),
+    credit?.Mask && h("span.credit", pill("truncated", "masked"), " ", visible(credit.Mask)),
     usage && h("span.dim", `${count(usage.prompt_tokens)} in · ${count(usage.completion_tokens)} out · ${took(modelCall)}`),
     h("span.actions",
       resample != null && fork("Resample", resample, "samples this turn again"),
       turn && fork("Fork after", turn, "replays through this turn and samples on"),
-      h("button.quiet", { onclick: showRaw }, "JSON")));
+      h("button.quiet", { onclick: () => (raw.open = !raw.open) }, "JSON")));
 }
 
 /** One message with its calls, their results and the interventions on them. */
 export function drawItem(rollout, item) {
   const { node, calls, interventions } = item;
-  const raw = h(".raw");
+  const record = { node, tool_calls: calls.map((c) => c.entry), model_call: item.modelCall };
+  const raw = unfoldable(h(".raw"), "JSON", (open) => open && json(record, 400));
   const shownByCard = interventions.some((i) => i.after === node.message);
   return h("article.message", { "data-node": node.id, "data-kind": voice(node), "data-role": node.message.role },
     heading(rollout, item, raw), raw,
     !shownByCard && words(node.message),
-    calls.map(({ call, entry, result, intervention }) => (intervention ? interventionCard(intervention) : callRow(call, entry, result))),
+    calls.map(({ call, entry, result, edits, intervention }) => (intervention ? interventionCard(intervention) : callRow(call, entry, result, edits))),
     // A reply that stands just above need not be repeated in its card.
     interventions.map((i) => interventionCard(i.aside ? { ...i, before: null } : i)));
 }
@@ -93,13 +95,15 @@ function failures({ trace, turnOf, replacementOf }) {
 }
 
 /** What belongs to no message, and how the rollout ended. */
-function ending({ status, cause, reason, nested, loose, failed }) {
+function ending({ status, cause, reason, nested, loose, failed, scores, notes }) {
+  const score = ([name, value]) => h(".score-line", h("span", visible(name)), h("b", reward(value)), Object.hasOwn(notes, name) && block(".prose", notes[name], 4));
   return [
     nested.length > 0 && h("article.message", { "data-kind": "tool" }, h("header", h("h4", "Nested calls"), h("span.dim", "reported by the harness")),
       nested.map((entry) => callRow(nestedCall(entry), entry, entry.result))),
     loose.map((intervention) => interventionCard(intervention)),
     failed.map((call) => h(".ending", pill("failed", `model call failed${call.after ? ` after turn ${call.after}` : ""}`), h("span", visible(call.error)))),
     h(".ending", pill(status, cause ? `${status}: ${cause}` : status), h("span", status === "open" ? "New turns appear as they are recorded." : visible(reason))),
+    Object.entries(scores).map(score),
   ];
 }
 
@@ -108,7 +112,8 @@ export function conversationView() {
   const [start, onwards] = [h(".start"), h(".onward")];
   const scroller = h(".scroll", start, messages, onwards, end);
   const root = h(".split", h("nav.side", { "aria-label": "Outline" }, branches, outline), scroller);
-  let rollout, items = [], selected, leaf, drawnFor;
+  let rollout, items = [], selected, leaf, drawnFor, hasMatch;
+  const follow = following(scroller, messages, end);
 
   function select(item, block) {
     if (!item) return;
@@ -125,26 +130,31 @@ export function conversationView() {
     if (item) note({ node: item.node.id, turn: null, leaf: rollout.leafBelow(item.node.id) === leaf ? null : leaf.id });
   }
 
+  /** A match may be far down in a long message. */
+  function showMatch(item) {
+    const mark = hasMatch(item) && item.element.querySelector("mark");
+    if (mark && mark.getBoundingClientRect().bottom > scroller.getBoundingClientRect().bottom) mark.scrollIntoView({ block: "center" });
+  }
+
   function onward(test, back, what) {
     const at = items.indexOf(selected);
     const order = [...items.slice(at + 1), ...items.slice(0, at + 1)];
     if (back) order.reverse();
     const item = order.find((i) => i !== selected && test(i)) ?? order.find(test);
-    if (item) visit(item);
-    else toast(`No ${what} on this branch`);
+    if (!item) return toast(`No ${what} on this branch`);
+    visit(item);
+    if (test === hasMatch) showMatch(item);
   }
 
-  /** Draws only the items that changed, so that a live update keeps folds and the scroll position. */
+  /** Draws only the items that changed, which on a long rollout is far quicker. */
   function draw(find) {
     const old = new Map(drawnFor === find ? items.map((item) => [item.signature, item]) : []);
-    const unfolded = new Set(items.filter((item) => item.element.querySelector(".reasoning[open]")).map((item) => item.node.id));
     drawnFor = find;
     items = detailed(rollout, leaf).map((item) => {
       const signature = JSON.stringify(item);
       if (old.has(signature)) return old.get(signature);
       const choose = () => items.find((i) => i.signature === signature);
       const element = h(".item", { onclick: (event) => event.target.closest("a") || visit(choose(), null) }, drawItem(rollout, item), forkLinks(rollout, item));
-      if (unfolded.has(item.node.id)) element.querySelector(".reasoning").open = true;
       const link = h("button", { "data-kind": intervened(item) ? "interceptor" : voice(item.node), tabindex: -1, onclick: () => visit(choose()) },
         h("span.number", rollout.turnOf.get(item.node.copy_of) ?? item.turn), h("span", hasMatch(item) && h("mark", "•"), visible(gist(item.node.message), false)));
       return { ...item, signature, element, link };
@@ -172,7 +182,7 @@ export function conversationView() {
       const errand = rollout.delegations.findLast(({ prompt }) => path.includes(rollout.nodes[prompt]));
       const link = amended({ leaf: end.id, node: errand?.prompt ?? path.find((n) => !shown.has(n))?.id });
       return h("a", { href: link, "aria-current": end === leaf, title: gist(end.message) },
-        pill(branch), h("span.dim", span), errand && h("span.errand", visible(gist(rollout.nodes[errand.prompt].message))));
+        pill(branch, end.agent ? visible(end.agent) : branch), h("span.dim", span), errand && h("span.errand", visible(gist(rollout.nodes[errand.prompt].message))));
     };
     return [h("h3", "Branches"), [...new Set([...rollout.chapters, ...rollout.leaves])].map(link)];
   }
@@ -196,7 +206,8 @@ export function conversationView() {
   }
 
   function show(next, params, live) {
-    const following = live && rollout?.trace.status === "open" && scroller.scrollTop > 0 && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+    follow(live && rollout?.trace.status === "open");
+    hasMatch = isIn(params.found);
     const wanted = params.node ? Number(params.node) : undefined;
     const sought = params.find !== drawnFor;
     rollout = next;
@@ -205,26 +216,39 @@ export function conversationView() {
     leaf = named && (wanted == null || rollout.path(named).includes(rollout.nodes[wanted])) ? named : rollout.leafBelow(wanted);
     // A search looks on the other branches too.
     if (sought && params.find && wanted == null) leaf = [leaf, ...rollout.leaves].find((end) => detailed(rollout, end).some(hasMatch)) ?? leaf;
-    draw(params.find);
-    fill(start, earlier());
-    fill(onwards, chapterLink(1, "↳ The rollout goes on in a new conversation, as after a compaction. Read on."));
-    const { status, cause, reason, tool_calls: ledger } = rollout.trace;
-    const loose = rollout.interventions.filter((i) => i.node == null);
-    const nested = ledger.filter((entry) => entry.node == null && !loose.some((i) => i.entry === entry));
-    redraw(branches, [rollout.leaves.map((n) => [n.id, n.branch]), leaf?.id, params.find], branchList);
-    // The ending is the rollout's, and would mislead below any other branch than the last.
-    const last = leaf === rollout.chapters.at(-1);
-    redraw(end, { status, cause, reason, nested, loose, failed: failures(rollout), blank: !leaf, last },
-      (data) => data.last && [data.blank && empty("No messages", "The harness has not sent a request."), ending(data)]);
+    if (live) keepingPlace(scroller, () => drawAll(params.find));
+    else drawAll(params.find);
 
     const id = rollout.replacementOf.get(wanted)?.id ?? wanted;
     const target = items.find((item) => item.ids.includes(id)) ?? (sought && params.find ? items.find(hasMatch) : undefined);
     return () => {
-      if (live) select(target, null);
-      else if (target) visit(target);
-      else if (sought && params.find) toast("No match in this rollout");
-      if (following) reveal(messages.lastChild, "start"), end.scrollIntoView({ block: "end" });
+      if (live) return select(target, null);
+      if (target) visit(target), showMatch(target);
+      else if (sought && params.find) showElsewhere(params.found);
     };
+  }
+
+  /** Says where a query is that is in no message. */
+  function showElsewhere({ summary, nodes, calls }) {
+    if (!summary && !nodes && !calls) return toast("No match in this rollout");
+    if (summary && summary !== "ending") return toast(`The match is this rollout's ${summary}`);
+    if (leaf !== rollout.chapters.at(-1)) return toast("The match is at the end of the rollout");
+    reveal(messages.lastChild, "start");
+    end.scrollIntoView({ block: "end" });
+  }
+
+  function drawAll(find) {
+    draw(find);
+    fill(start, earlier());
+    fill(onwards, chapterLink(1, "↳ The rollout goes on in a new conversation, as after a compaction. Read on."));
+    const { status, cause, reason, scores, score_notes: notes, tool_calls: ledger } = rollout.trace;
+    const loose = rollout.interventions.filter((i) => i.node == null);
+    const nested = ledger.filter((entry) => entry.node == null && !loose.some((i) => i.entry === entry));
+    redraw(branches, [rollout.leaves.map((n) => [n.id, n.branch]), leaf?.id, find], branchList);
+    // The ending is the rollout's, and would mislead below any other branch than the last.
+    const last = leaf === rollout.chapters.at(-1);
+    redraw(end, { status, cause, reason, nested, loose, failed: failures(rollout), scores: scores ?? {}, notes: notes ?? {}, blank: !leaf, last, find },
+      (data) => data.last && [data.blank && empty("No messages", "The harness has not sent a request."), ending(data)]);
   }
 
   function unfold() {
@@ -234,10 +258,10 @@ export function conversationView() {
     for (const more of selected?.element.querySelectorAll(".more") ?? []) more.click();
   }
 
-  function copyFork(again) {
+  function forkHere(again) {
     const turn = again ? selected?.resample : selected?.turn;
     if (turn == null) toast("Select a turn first, with j or k");
-    else copy(forkCommand(rollout, turn));
+    else copyFork(rollout, turn);
   }
 
   const keys = [
@@ -247,7 +271,7 @@ export function conversationView() {
     [["n", "N"], "Next or previous match", (back) => onward(hasMatch, back, "match")],
     [["b"], "Next branch", () => go((branches.querySelector("[aria-current] + a") ?? branches.querySelector("a"))?.hash ?? location.hash)],
     [["o"], "Unfold the message", unfold],
-    [["f", "F"], "Copy a command: fork after this turn, or resample it", copyFork],
+    [["f", "F"], "Copy a command: fork after this turn, or resample it", forkHere],
   ];
   return { root, show, keys };
 }

@@ -2,6 +2,7 @@
 import { empty, fold, h, pill } from "./dom.js";
 import { count, duration, plural, took } from "./format.js";
 import { interventionCard } from "./message.js";
+import { modelOf } from "./model.js";
 import { inConversation, panel } from "./panel.js";
 import { block, json, visible } from "./text.js";
 
@@ -27,14 +28,15 @@ export const detailsView = () => ({
   ...panel("details", (rollout) => {
     const { trace, toolsets, toolsetOf } = rollout;
     const section = (title, n, body, open) => n > 0 && fold(".section", [title, h("span.dim", n > 1 && count(n))], body, open);
+    const notes = new Map(Object.entries(trace.score_notes ?? {}));
     const numbers = [
-      ...Object.entries(trace.scores ?? {}).map(([name, value]) => ["score", visible(name), String(value)]),
-      ...Object.entries(trace.score_errors ?? {}).map(([name, error]) => ["score", visible(name), [pill("failed"), block(".code", error)]]),
-      ...Object.entries(trace.score_notes ?? {}).map(([name, note]) => ["note", visible(name), block(".code", note)]),
-      ...Object.entries(trace.metrics ?? {}).map(([name, value]) => ["metric", visible(name), String(value)]),
+      ...Object.entries(trace.scores ?? {}).map(([name, value]) => ["score", visible(name), String(value), notes.has(name) && block(".code", notes.get(name))]),
+      ...Object.entries(trace.score_errors ?? {}).map(([name, error]) => ["score", visible(name), pill("failed"), block(".code", error)]),
+      ...Object.entries(trace.agent_rewards ?? {}).map(([name, value]) => ["agent's reward", visible(name), String(value ?? "–"), ""]),
+      ...Object.entries(trace.metrics ?? {}).map(([name, value]) => ["metric", visible(name), String(value), ""]),
     ];
     const modelCall = (call, i) => [
-      place(rollout, call.node), call.model, call.model_version, call.dialect, count(call.usage.prompt_tokens), count(call.usage.completion_tokens),
+      place(rollout, call.node), modelOf(call), call.model_version, call.dialect, count(call.usage.prompt_tokens), count(call.usage.completion_tokens),
       took(call), call.finish_reason, toolsetOf[i] < 0 ? "" : `set ${toolsetOf[i] + 1}`, block(".code", JSON.stringify(call.sampling ?? {}), 1),
       visible([
         call.error, call.untrainable, call.dropped && `dropped ${call.dropped.join(", ")}`, call.retries && `retried after ${call.retries.join("; ")}`,
@@ -47,7 +49,7 @@ export const detailsView = () => ({
     ];
     const tool = (t) => fold("", h("code", [t?.function?.name, t?.name, t?.type].find((name) => typeof name === "string") ?? "tool"), () => json(t, 200));
     return [
-      section("Scores and metrics", numbers.length, () => table(["Kind", "Name", "Value"], numbers), true),
+      section("Scores and metrics", numbers.length, () => table(["Kind", "Name", "Value", "Note"], numbers), true),
       section("Task", 1, () => json(trace.task), true),
       section("Metadata", trace.metadata ? 1 : 0, () => json(trace.metadata), true),
       section("Model calls", trace.model_calls.length, () =>

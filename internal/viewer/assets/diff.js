@@ -1,5 +1,5 @@
 // A unified diff by lines, with the changed words marked.
-import { h } from "./dom.js";
+import { h, unfoldable } from "./dom.js";
 import { plural } from "./format.js";
 import { visible } from "./text.js";
 
@@ -50,8 +50,9 @@ function pair(before, after) {
   return [side("-", "del"), side("+", "ins")];
 }
 
+/** A side that is null has no lines. */
 export function diff(before, after) {
-  const runs = edits(before.split("\n"), after.split("\n"));
+  const runs = edits(before?.split("\n") ?? [], after?.split("\n") ?? []);
   const rows = []; // each makes its lines when it is shown
   const plain = (op, items) => items.forEach((text) => rows.push(() => line(op, visible(text))));
   for (let i = 0; i < runs.length; i++) {
@@ -69,7 +70,7 @@ export function diff(before, after) {
       plain(op, items);
     }
   }
-  const draw = (from, to) => rows.slice(from, to).map((row) => row());
-  const more = rows.length > MAX_LINES && h("button.more", { onclick: () => more.replaceWith(h("", draw(MAX_LINES))) }, "Show the whole diff");
-  return h(".diff", draw(0, MAX_LINES), more);
+  const element = h(".diff");
+  const more = rows.length > MAX_LINES && h("button.more", { onclick: () => (element.open = true) }, "Show the whole diff");
+  return unfoldable(element, "diff", (open) => (open ? rows.map((row) => row()) : [rows.slice(0, MAX_LINES).map((row) => row()), more]));
 }

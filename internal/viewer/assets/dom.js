@@ -1,8 +1,6 @@
 // Builds elements. Recorded text is untrusted: a string child always becomes a
 // text node, and no module parses markup.
 
-const NEAR = 32; // enough elements to fill two screens
-
 function build(element, classes, props, children) {
   if (classes.length) element.setAttribute("class", classes.join(" "));
   if (props?.constructor !== Object) return fill(element, props, children);
@@ -46,11 +44,20 @@ export function redraw(element, data, draw) {
   return element;
 }
 
-/** A fold whose body is made when it is first opened. */
-export function fold(selector, summary, body, open = false) {
+/** A fold whose body is made when it is first opened. Its name tells it from its neighbours, as place.js needs. */
+export function fold(selector, summary, body, open = false, name = [summary].flat()[0]) {
   const content = h(".fold-body", open && body());
   const ontoggle = () => content.firstChild || fill(content, body());
-  return h(`details.fold${selector}`, { open, ontoggle }, h("summary", summary), content);
+  return h(`details.fold${selector}`, { open, ontoggle, "data-fold": name.textContent ?? name }, h("summary", summary), content);
+}
+
+/** Gives any element a fold's name and `open` property. It holds draw(open). */
+export function unfoldable(element, name, draw) {
+  let open;
+  Object.defineProperty(element, "open", { get: () => open, set: (value) => fill(element, draw((open = value))) });
+  element.dataset.fold = name;
+  element.open = false;
+  return element;
 }
 
 export const pill = (kind, label = kind) => h("span.pill", { "data-kind": kind }, label);
@@ -65,14 +72,16 @@ export function markCurrent(container, element) {
   element?.setAttribute("data-current", "");
 }
 
-/** Scrolls to one of a list of elements that are laid out only when they come near the screen. */
-export function reveal(element, block) {
-  if (!element) return;
-  // Its neighbours take their true height first, or they would push it away afterwards.
-  const siblings = [...element.parentNode.children];
-  const at = siblings.indexOf(element);
-  for (const near of siblings.slice(Math.max(0, at - NEAR), at + NEAR)) near.style.contentVisibility = "visible";
-  element.scrollIntoView({ block });
+const drawers = new WeakMap();
+const nearScreen = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) if (isIntersecting) nearScreen.unobserve(target), drawers.get(target)();
+}, { scrollMargin: "400px" });
+
+/** Fills an element with what draw returns or promises, once it comes near the screen. */
+export function lazily(element, draw) {
+  drawers.set(element, async () => fill(element, await draw()));
+  nearScreen.observe(element);
+  return element;
 }
 
 /** Returns the item that is `by` places from the current one, stopping at the ends. */
@@ -86,14 +95,14 @@ export function toast(...message) {
   const element = fill(document.getElementById("toast"), message);
   element.hidden = false;
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (element.hidden = true), 4000);
+  toastTimer = setTimeout(() => (element.hidden = true), 2000 + 40 * element.textContent.length);
 }
 
-export async function copy(text) {
+export async function copy(text, hint = "") {
   try {
     await navigator.clipboard.writeText(text);
-    toast("Copied ", h("code", text));
+    toast("Copied ", h("code", text), hint && h("p", hint));
   } catch {
-    prompt("Copy this:", text);
+    prompt(`Copy this. ${hint}`, text);
   }
 }

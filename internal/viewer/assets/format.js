@@ -8,10 +8,13 @@ export const short = (n) => compact.format(n);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const when = (time) => `${day.format(new Date(time))}, ${clock.format(new Date(time))}`;
 
-/** A missing reward is a dash, and a small one is never rounded to 0. */
+/** A missing reward is a dash. One that two decimals would round gets four, or as many as tell it from that rounding. */
 export function reward(value) {
   if (value == null) return "–";
-  return (value !== 0 && Math.abs(value) < 0.01 ? value.toPrecision(1) : value.toFixed(2)).replace("-", "−");
+  const rounded = (digits) => Number(value.toFixed(digits));
+  let digits = 2;
+  while (digits < 12 && rounded(digits) !== rounded(12) && (digits < 4 || rounded(digits) === rounded(2))) digits++;
+  return (value !== 0 && rounded(12) === 0 ? value.toPrecision(1) : value.toFixed(digits)).replace("-", "−");
 }
 
 export function duration(ms) {

@@ -1,8 +1,8 @@
 // Finds what interceptors did. The graph and the ledger say what changed, and
 // the receipts say who changed it; this joins the two.
 //
-// An intervention is {kind, node, receipts} and, by kind, `call` (with `entry`
-// and `result`), `before` and `after` (messages), or nothing more. `node` is the
+// An intervention is {kind, node, receipts} and, by kind, `call` (with `entry`,
+// `result` and `edits`), `before` and `after` (messages), or nothing more. `node` is the
 // ID of the node that it is shown at, or null if it belongs to none. `unseen`
 // says that the model has not been called with what the interceptor wrote.
 
@@ -52,7 +52,7 @@ export function findInterventions(rollout) {
       own.some((receipt) => receipt.decision === "error") && "interceptor failed",
     ].filter(Boolean);
     const call = nodes[entry.node]?.message.tool_calls?.find((c) => c.id === entry.id) ?? nestedCall(entry);
-    if (kinds.length) add(kinds.join(", "), entry.node, receipts, { call, entry, result });
+    if (kinds.length) add(kinds.join(", "), entry.node, receipts, { call, entry, result, edits: rollout.edits.get(entry.id) });
   }
 
   for (const node of nodes) {

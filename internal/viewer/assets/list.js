@@ -3,6 +3,7 @@ import { get, store } from "./api.js";
 import { interventionChart, rewardChart, statusChart, versionChart } from "./charts.js";
 import { empty, fill, h, markCurrent, pill, redraw, step } from "./dom.js";
 import { count, plural, reward, short, shortID, took, when } from "./format.js";
+import { keepingPlace } from "./place.js";
 import { amended, current, go, href, replace, trail } from "./route.js";
 
 const PAGE = 100;
@@ -16,7 +17,7 @@ export const rewardText = (value) => h("span.reward", { "data-sign": value == nu
 
 const columns = [
   { name: "id", title: "Rollout", cell: (r) => h("a.mono", { href: open(r.id) }, shortID(r.id)) },
-  { name: "task", title: "Task", sort: "task", cell: (r) => [r.forked_from && pill("fork"), h("b", r.task_id), h("span.dim", r.prompt)] },
+  { name: "task", title: "Task", sort: "task", cell: (r) => h("", r.forked_from && pill("fork"), h("b", r.task_id), h("span.dim", r.prompt)) },
   { name: "status", title: "Status", sort: "status", cell: (r) => h("span", { title: r.reason }, statusPill(r)) },
   { name: "reward.num", title: "Reward", sort: "-reward", cell: (r) => rewardText(r.reward) },
   {
@@ -51,7 +52,7 @@ function table({ rollouts, params, incomplete }) {
 }
 
 function runList({ runs, params }) {
-  const entry = (run) => h("a", { href: filtered({ run: run.id }), "aria-current": params.run === run.id, title: run.id },
+  const entry = (run) => h("a", { href: filtered({ run: run.id }), "aria-current": params.run === run.id, title: run.id, "data-id": run.id },
     h(".line", h("b", shortID(run.id)), rewardText(run.mean_reward)),
     h(".line.dim", h("span", when(run.started)), h("span", count(run.rollouts))),
     h(".line", h("span", run.open > 0 && pill("open", `${count(run.open)} open`), run.failed > 0 && pill("failed", `${count(run.failed)} failed`))));
@@ -108,7 +109,7 @@ function filterBar() {
       field.classList.toggle("set", value !== "");
     }
     const chip = (name) => params[name] && h("a.button.set", { href: filtered({ [name]: null }), title: "Remove this filter" }, `${name} ${shortID(params[name])} ×`);
-    fill(chips, ["group", "version", "parent"].map(chip),
+    fill(chips, ["group", "version", "parent", "turn"].map(chip),
       Object.keys(params).some((name) => !["sort", "page", "run"].includes(name)) && h("a", { href: href("", { run: params.run, sort: params.sort }) }, "Clear"));
   }
   return { root: h(".filters", { role: "search" }, fields, chips), search: fields[0], update };
@@ -119,7 +120,11 @@ export function listPage(setPlace) {
   const [runs, charts, rows, pager] = [h("nav.side.runs", { "aria-label": "Runs" }), h(".charts"), h(".rows"), h("footer.pager")];
   const root = h(".split.list", runs, h("main", filters.root, charts, rows, pager));
   const shown = {};
-  let selected = trail.opened, summarised, total = 0;
+  let selected = trail.opened, summarised, total = 0, holdsBack = false;
+  rows.addEventListener("scroll", () => {
+    trail.top = rows.scrollTop;
+    if (holdsBack && trail.top === 0 && pageNumber() === 1) store.revision = null; // so the next poll loads what is new
+  });
 
   function select(id, scroll = true) {
     const row = [...rows.querySelectorAll("tbody tr")].find((tr) => tr.dataset.id === id);
@@ -134,17 +139,22 @@ export function listPage(setPlace) {
   async function load(params, signal, live) {
     const { sort, page, ...filter } = params;
     const offset = (pageNumber() - 1) * PAGE;
+    // A new rollout would push all others down, so a reader who is not at the top is not given it.
+    const returning = !root.isConnected && trail.list === href("", params);
+    const top = live || returning ? trail.top : 0;
+    holdsBack = (live || returning) && (top > 0 || offset > 0);
+    const newest = holdsBack ? trail.newest : (await get("rollouts", { sort: "-started", limit: 1 }, signal))[0]?.started ?? "";
     const wanted = JSON.stringify(filter);
     // The rows do not wait for the totals, which read every rollout that matches.
     const totals = (live || summarised !== wanted) && Promise.all([get("stats", filter, signal), get("runs", {}, signal)]);
     if (totals) totals.catch(() => {}); // reported where it is awaited
-    const rollouts = await get("rollouts", { ...filter, sort: sort ?? "-started", offset, limit: PAGE }, signal);
-    Object.assign(trail, { list: href("", params), ids: rollouts.map((r) => r.id) });
+    const rollouts = await get("rollouts", { ...filter, sort: sort ?? "-started", offset, limit: PAGE, until: holdsBack ? newest : "" }, signal);
+    Object.assign(trail, { list: href("", params), ids: rollouts.map((r) => r.id), newest, top });
     setPlace(params.run ? `Run ${shortID(params.run)}` : "Rollouts", params.run && h("span", `run ${shortID(params.run)}`));
     filters.update(params);
     const incomplete = params.q && (store.index_error ?? (store.unindexed > 0 && `The search index has ${plural(store.unindexed, "commit")} left to read.`));
-    redraw(rows, { rollouts, params, incomplete }, table);
-    if (!live) rows.scrollTop = 0;
+    keepingPlace(rows, () => redraw(rows, { rollouts, params, incomplete }, table));
+    if (!live) rows.scrollTop = top;
     select(selected, false);
 
     if (totals) {
@@ -153,14 +163,17 @@ export function listPage(setPlace) {
       filters.update(params, stats);
       Object.assign(shown, { stats, runs: allRuns });
     }
-    redraw(runs, { runs: shown.runs, params }, runList);
+    keepingPlace(runs, () => redraw(runs, { runs: shown.runs, params }, runList));
     redraw(charts, [shown.stats, params], ([stats]) => [statusChart, rewardChart, versionChart, interventionChart].map((chart) => chart(stats, filtered)));
     const turn = (by, label) => h("a.button", { href: pageLink(pageNumber() + by) }, label);
     redraw(pager, [total, rollouts.length, params, incomplete], () => [
       h("span", rollouts.length ? `${count(offset + 1)}–${count(offset + rollouts.length)} of ` : "", plural(total, "rollout"), incomplete && `. ${incomplete}`),
       turn(-1, "← Previous"), turn(1, "Next →"),
     ]);
-    return () => select(selected, !live);
+    return () => {
+      if (!live) rows.scrollTop = top;
+      select(selected, !live);
+    };
   }
 
   const keys = () => [["Rollouts", [

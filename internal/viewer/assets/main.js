@@ -22,7 +22,7 @@ function setPlace(title, ...links) {
 }
 
 function report(error) {
-  problem.hidden = !error;
+  problem.hidden = !error || error.status === 410; // which the page itself says
   fill(problem, error?.message);
   liveness.dataset.kind = error ? "failed" : "completed";
   fill(liveness, error ? "offline" : "live");
@@ -30,7 +30,7 @@ function report(error) {
 
 function explain(error) {
   setPlace("Nothing to show");
-  const title = { 400: "This link is not valid", 404: "Not found" }[error.status];
+  const title = { 400: "This link is not valid", 404: "Not found", 410: "No store" }[error.status];
   const back = h("a", { href: "#/" }, "Show all rollouts");
   fill(frame, empty(title ?? "Something went wrong", error.message, h("br"), back));
 }
@@ -60,18 +60,28 @@ async function load(live) {
   loading = null;
 }
 
+/** Forgets all that was of the store's earlier file. */
+function startAfresh() {
+  pageKey = null;
+  Object.assign(trail, { ids: [], opened: null, top: 0, newest: "" });
+  return load(false);
+}
+
 async function poll() {
   const started = performance.now();
   try {
     if (!document.hidden && !loading) {
       const state = await get("state");
       report(null);
+      const isAnother = state.opened !== store.opened;
       stale ||= state.revision !== store.revision || (state.unindexed !== store.unindexed && "q" in current().params);
       Object.assign(store, { index_error: null }, state);
-      if (stale && !loading) await load(true);
+      if (isAnother) await startAfresh();
+      else if (stale && !loading) await load(true);
     }
   } catch (error) {
     report(error);
+    if (error.status === 410) explain(error), (store.opened = null);
   }
   // However large the store, an open page takes at most a fifth of a core from a run.
   setTimeout(poll, Math.max(POLL_MS, 4 * (performance.now() - started)));
@@ -97,6 +107,10 @@ if (localStorage.theme) document.documentElement.dataset.theme = localStorage.th
 document.getElementById("link").addEventListener("click", copyLink);
 document.getElementById("theme").addEventListener("click", switchTheme);
 document.getElementById("shortcuts").addEventListener("click", () => showHelp(sections()));
+// In a narrow window the side list is a drawer, which a choice in it closes.
+const drawer = (open) => (document.getElementById("side").ariaExpanded = open);
+document.getElementById("side").addEventListener("click", ({ target }) => drawer(target.ariaExpanded !== "true"));
+frame.addEventListener("click", () => drawer(false));
 addEventListener("hashchange", () => load(false));
 listen(sections);
 

@@ -1,6 +1,7 @@
 // Draws messages, tool calls and interventions, for every view that has them.
 import { diff } from "./diff.js";
 import { fold, h, pill } from "./dom.js";
+import { effects } from "./files.js";
 import { duration, oneLine, took } from "./format.js";
 import { argumentsOf, argumentText, isCommand, textOf } from "./model.js";
 import { block, json, matches, visible } from "./text.js";
@@ -56,13 +57,14 @@ const NO_RESULT = {
 const toldInText = (entry) => entry?.arguments && entry.node != null && ["executed", "answered"].includes(entry.outcome) ? "In the next message" : null;
 
 /** A call beside its result. `entry` is its line in the ledger, if it has one. */
-export function callRow(call, entry, result) {
+export function callRow(call, entry, result, edits) {
   return h(".call", { "data-outcome": entry?.outcome },
-    h(".pane", h(".pane-title", toolName(call)), args(call.function.arguments)),
+    h(".pane", h(".pane-title", toolName(call), entry?.served && pill("environment", "served by the environment")), args(call.function.arguments)),
     h(".pane.result",
       h(".pane-title", "Result", errorFlag(result?.message),
         result?.origin === "interceptor" && pill("interceptor", "by an interceptor"), h("span.aside", entry && took(entry))),
-      result ? content(result.message) : absent(toldInText(entry) ?? NO_RESULT[entry?.outcome] ?? "No result")));
+      result ? content(result.message) : absent(toldInText(entry) ?? NO_RESULT[entry?.outcome] ?? "No result")),
+    effects(entry, edits));
 }
 
 function receiptLine(receipt) {
@@ -71,7 +73,8 @@ function receiptLine(receipt) {
     receipt.reason && h("q", visible(receipt.reason)), receipt.error && block(".code.error", receipt.error));
 }
 
-const flat = (message) => [textOf(message), ...(message.tool_calls ?? []).map((c) => `${c.function.name}: ${argumentText(c.function.arguments)}`)].filter(Boolean).join("\n");
+/** A message with its calls, as one text. */
+export const flat = (message) => [textOf(message), ...(message.tool_calls ?? []).map((c) => `${c.function.name}: ${argumentText(c.function.arguments)}`)].filter(Boolean).join("\n");
 
 /** The three panes and the diffs of an intervention on a call. */
 function onCall({ call, entry, result }, saw) {
@@ -80,7 +83,7 @@ function onCall({ call, entry, result }, saw) {
   const blocked = entry.outcome === "answered" || entry.outcome === "not_run";
   return {
     panes: [
-      [[entry.node == null ? "Reported" : "Sampled", toolName(call)], args(raw)],
+      [[entry.node == null ? "Reported" : "Sampled", toolName(call), entry.served && pill("environment", "served by the environment")], args(raw)],
       [["Ran", errorFlag(result?.original)], blocked ? absent("Nothing") : [
         args(ran),
         result?.original && h(".returned", content(result.original)),
@@ -116,5 +119,6 @@ export function interventionCard(intervention, place = null) {
     h("header", place, h("strong", intervention.kind), h(".receipts", intervention.receipts.map(receiptLine),
       !intervention.receipts.length && h("span.dim", "no receipt in this rollout"))),
     panes.length > 0 && h(".panes", panes.filter(Boolean).map(([title, body]) => h(".pane", h(".pane-title", title), body))),
-    diffs.filter(Boolean).map(([title, before, after]) => h(".pane.change", h(".pane-title", title), diff(before, after))));
+    diffs.filter(Boolean).map(([title, before, after]) => h(".pane.change", h(".pane-title", title), diff(before, after))),
+    effects(intervention.entry, intervention.edits));
 }

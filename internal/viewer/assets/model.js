@@ -78,9 +78,14 @@ function findChapters(rollout) {
   return chapters;
 }
 
+export const modelOf = (call) => call?.named_model || call?.model;
+
 export class Rollout {
-  constructor({ trace, toolsets, toolset_of: toolsetOf, delivered, has_tokens: hasTokens }) {
-    Object.assign(this, { trace, toolsets, toolsetOf, hasTokens, nodes: trace.nodes });
+  constructor({ trace, toolsets, toolset_of: toolsetOf, delivered, has_tokens: hasTokens, credits, edits, fork_hint: forkHint }) {
+    Object.assign(this, { trace, toolsets, toolsetOf, hasTokens, credits, forkHint, nodes: trace.nodes });
+    this.edits = new Map(Object.entries(edits));
+    this.models = [...new Set(trace.model_calls.map(modelOf).filter(Boolean))];
+    this.agents = [...new Set(trace.nodes.map((node) => node.agent).filter(Boolean))];
     this.children = trace.nodes.map(() => []);
     for (const node of trace.nodes) this.children[node.parent]?.push(node);
     this.turnOf = new Map(delivered.map((id, i) => [id, i + 1]));
@@ -134,6 +139,7 @@ export class Rollout {
     const turn = this.turnOf.get(node.copy_of ?? (this.replacementOf.get(node.id) ?? node).id);
     if (turn) return `Turn ${turn}`;
     if (node.origin === "interceptor" && !node.original && node.message.role === "user") return "Interceptor";
+    if (node.origin === "environment" && node.message.role === "user") return "User, played by the environment";
     return { system: "System", user: "User", assistant: "Reply", tool: "Result" }[node.message.role];
   }
 }
@@ -142,4 +148,4 @@ export class Rollout {
 export const forkLabel = ({ fork }) => (fork === "compaction" ? "after compaction" : fork);
 
 /** The colour of a node: whose words it holds. */
-export const voice = (node) => (node.origin === "interceptor" ? "interceptor" : { assistant: "model", tool: "tool" }[node.message.role] ?? "harness");
+export const voice = (node) => (["interceptor", "environment"].includes(node.origin) ? node.origin : { assistant: "model", tool: "tool" }[node.message.role] ?? "harness");

@@ -1,4 +1,5 @@
-import { fill, h, markCurrent, reveal, step } from "./dom.js";
+import { fill, h, markCurrent, step } from "./dom.js";
+import { keepingPlace, reveal } from "./place.js";
 import { amended, go, note } from "./route.js";
 
 /** The link to a node in the conversation. */
@@ -22,15 +23,11 @@ export function panel(name, draw, moreKeys = []) {
 
   async function show(rollout, params, live, signal) {
     const content = await draw(rollout, params, signal);
-    const top = root.scrollTop;
-    // A live update leaves each section as the reader had it.
-    const sections = () => [...root.querySelectorAll(".section")].map((section) => [section.firstChild.firstChild.textContent, section]);
-    const before = new Map(live ? sections() : []);
-    fill(root, content);
-    for (const [title, section] of sections()) section.open = (before.get(title) ?? section).open;
+    if (live) keepingPlace(root, () => fill(root, content));
+    else fill(root, content);
     const place = places().find((element) => element.dataset.node === params.node);
     markCurrent(root, place);
-    return () => (live ? (root.scrollTop = top) : reveal(place, "center"));
+    return () => live || reveal(place, "center");
   }
 
   const keys = [

@@ -1,11 +1,13 @@
 // The page of one rollout: its heading, its group, and a tab for each view.
 //
 // A view is {root, keys, show(rollout, params, live, signal)}. Its show may
-// return a function, which runs once the view is on the screen.
+// return a function, which runs once the view is on the screen. One that
+// `isOfOthers` shows other rollouts too, and is drawn again when any changes.
 import { get } from "./api.js";
 import { conversationView } from "./conversation.js";
 import { detailsView, interventionsView } from "./details.js";
 import { copy, fill, h, redraw, step, toast } from "./dom.js";
+import { forksView } from "./forks.js";
 import { count, oneLine, plural, reward, short, shortID, took, when } from "./format.js";
 import { graphView } from "./graph.js";
 import { rewardText, statusPill } from "./list.js";
@@ -18,7 +20,7 @@ import { tokensView } from "./tokens.js";
 const GROUP_SHOWN = 32;
 const TABS = new Map([
   ["conversation", conversationView], ["interventions", interventionsView], ["graph", graphView],
-  ["timeline", timelineView], ["tokens", tokensView], ["details", detailsView],
+  ["timeline", timelineView], ["tokens", tokensView], ["details", detailsView], ["forks", forksView],
 ]);
 
 /** Loads a rollout. If `known` is still how it stands, the server says so and `known` is returned. */
@@ -35,17 +37,20 @@ function rival(trace, group) {
   return group.filter((r) => r.id !== trace.id).sort((a, b) => gap(b) - gap(a))[0]?.id ?? trace.forked_from?.id;
 }
 
-export function facts(trace) {
+export function facts({ trace, models, agents }) {
   const fact = (name, value) => value && h("span", h("span.dim", name), " ", value);
   const parent = trace.forked_from;
+  const ownRewards = new Map(Object.entries(trace.agent_rewards ?? {}));
+  const agent = (name) => (ownRewards.has(name) ? `${name} (reward ${reward(ownRewards.get(name))})` : name);
   return h(".facts",
-    fact("harness", trace.harness), fact("model", trace.model), fact("version", trace.model_version),
+    fact("harness", trace.harness), fact("agents", agents.map(agent).join(", ")),
+    models.length > 1 ? fact("models", models.join(", ")) : fact("model", trace.model), fact("version", trace.model_version),
     fact("turns", count(trace.turns)), fact("tokens", short(trace.usage.prompt_tokens + trace.usage.completion_tokens)),
     fact("time", took(trace)), fact("started", when(trace.started)),
     parent && fact("forked from", h("a.parent", { href: href("rollout", { id: parent.id, turn: parent.turn }) }, `${shortID(parent.id)} at turn ${parent.turn}`)));
 }
 
-function heading({ trace, group, forks, view }) {
+function heading({ trace, models, agents, group, forks, view }) {
   const member = (r) => h("a.member", {
     href: href("rollout", { id: r.id, view }), "aria-current": r.id === trace.id, title: `${shortID(r.id)}: ${r.status}, reward ${reward(r.reward)}`,
   }, rewardText(r.reward));
@@ -55,12 +60,12 @@ function heading({ trace, group, forks, view }) {
   return [
     h(".title",
       h("h1", visible(trace.task_id || `Rollout ${shortID(trace.id)}`)), statusPill(trace),
-      h("span.score", h("span.dim", "reward "), rewardText(trace.reward)), h("span.reason", { title: aside }, visible(aside, false)),
+      h("span.score", h("span.dim", "reward "), rewardText(trace.reward)), h("span.reason", { title: aside }, visible(aside)),
       h(".group",
         forks > 0 && h("a", { href: href("", { parent: trace.id }) }, forks > 99 ? "99+ forks" : plural(forks, "fork")),
         group.length > 1 && [h("a.dim", { href: href("", { group: trace.group, run: trace.run }) }, "Group"), h(".members", group.slice(0, GROUP_SHOWN).map(member))],
         other && h("a.button", { href: href("compare", { id: trace.id, with: other }) }, "Compare"))),
-    facts(trace),
+    facts({ trace, models, agents }),
   ];
 }
 
@@ -73,7 +78,7 @@ export function rolloutPage(setPlace) {
   });
   const root = h("main.rollout", head, h(".tab-bar", tabs, find), body);
   const views = new Map();
-  let rollout, group = [], forks = 0, name;
+  let rollout, group = [], forks = 0, name, found;
 
   const tabLink = (tab) => amended({ view: tab === "conversation" ? null : tab });
 
@@ -84,27 +89,29 @@ export function rolloutPage(setPlace) {
       [group, { length: forks }] = await Promise.all([loadGroup(next.trace, signal), get("rollouts", { parent: next.trace.id, limit: 100 }, signal)]);
       rollout = next;
     }
-    const { trace } = rollout;
+    const { trace, models, agents } = rollout;
+    const asked = JSON.stringify([params.find, rollout.revision]);
+    if (found?.asked !== asked) found = { ...(params.find && await get("find", { id: trace.id, q: params.find }, signal)), asked };
     const { nodes, tool_calls, model_calls, receipts, ...summary } = trace;
     name = TABS.has(params.view) ? params.view : "conversation";
     trail.opened = trace.id;
-    seek(params.find);
+    seek(found.spellings);
     if (find !== document.activeElement) find.value = params.find ?? "";
     setPlace(trace.task_id || shortID(trace.id),
       trace.run && h("a", { href: href("", { run: trace.run }) }, `run ${shortID(trace.run)}`),
       h("button.quiet.mono", { title: "Copy the rollout's ID", onclick: () => copy(trace.id) }, shortID(trace.id)));
-    redraw(head, { trace: summary, group, forks, view: params.view }, heading);
-    const badges = { interventions: rollout.interventions.length, graph: rollout.leaves.length > 1 && rollout.leaves.length };
+    redraw(head, { trace: summary, models, agents, group, forks, view: params.view, find: params.find }, heading);
+    const badges = { interventions: rollout.interventions.length, graph: rollout.leaves.length > 1 && rollout.leaves.length, forks: forks < 100 && forks };
     // The place changes without a load, so a tab works out its link when it is clicked.
     redraw(tabs, [name, badges], () => [...TABS.keys()].map((tab) =>
       h("a", { href: tabLink(tab), "aria-current": tab === name, onclick: ({ currentTarget }) => void (currentTarget.href = tabLink(tab)) },
         tab[0].toUpperCase() + tab.slice(1), badges[tab] > 0 && h("span.badge", badges[tab]))));
 
-    if (live && rollout === before) return null;
     if (!views.has(name)) views.set(name, TABS.get(name)());
     const view = views.get(name);
+    if (live && rollout === before && !view.isOfOthers) return null;
     const node = params.node ?? [...rollout.turnOf.keys()][params.turn - 1]?.toString();
-    const settle = await view.show(rollout, { ...params, node }, live, signal);
+    const settle = await view.show(rollout, { ...params, node, found }, live, signal);
     if (view.root.parentNode !== body) fill(body, view.root);
     return settle;
   }
@@ -125,7 +132,7 @@ export function rolloutPage(setPlace) {
   const keys = () => [
     ["This view", views.get(name)?.keys ?? []],
     ["Rollout", [
-      [["1", "2", "3", "4", "5", "6"], "Switch view", (i) => go(tabLink([...TABS.keys()][i]))],
+      [["1", "2", "3", "4", "5", "6", "7"], "Switch view", (i) => go(tabLink([...TABS.keys()][i]))],
       [["J", "K"], "Next or previous rollout in the list", (back) => move(trail.ids, back ? -1 : 1, "list")],
       [["[", "]"], "Previous or next rollout in the group", (next) => move(group.map((r) => r.id), next ? 1 : -1, "group")],
       [["c"], "Compare with another of the group", compare],

@@ -25,5 +25,5 @@ export const replace = (link) => location.replace(link);
 /** Records the place on the page in the URL, without loading anything. */
 export const note = (changes) => history.replaceState(null, "", amended(changes));
 
-/** The last list that was shown: its link, and the rollouts on it, for going back and onward. */
-export const trail = { list: "#/", ids: [], opened: null };
+/** The last list that was shown: its link, its rollouts, how far it was scrolled, and when the newest of all had started. */
+export const trail = { list: "#/", ids: [], opened: null, top: 0, newest: "" };

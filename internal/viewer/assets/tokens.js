@@ -1,6 +1,6 @@
-// The training rows: token ids by mask and logprob, and where and why a row split.
+// The training rows: tokens by mask and logprob, and where and why a row split.
 import { get } from "./api.js";
-import { empty, fill, h, percent, pill } from "./dom.js";
+import { empty, fill, h, lazily, percent, pill } from "./dom.js";
 import { count, plural } from "./format.js";
 import { gist } from "./model.js";
 import { inConversation, panel } from "./panel.js";
@@ -22,11 +22,19 @@ const REASONS = new Map([
 
 const shade = (logprob) => SHADES.findIndex((least) => logprob > least);
 
+const rowName = (row) => (row.left_out ? "Left out" : `Row ${row.row}`);
+
+/** A token's text if the engine gave it, and otherwise its id. */
+function spelt(row, id, props) {
+  const text = row.texts[id];
+  return text ? h("span.token.spelt", props, visible(text.replaceAll("\n", "↵"), false)) : h("span.token", props, id);
+}
+
 /** The ids from..to of a row. A long stretch is shown a chunk at a time. */
 function ids(row, from, to) {
-  const token = (i) => h("span.token", {
-    "data-at": i, "data-shade": row.loss_mask[i] ? shade(row.logprobs[i]) : null, "data-split": i === row.split?.at,
-  }, row.token_ids[i]);
+  const token = (i) => (row.loss_mask[i]
+    ? spelt(row, row.token_ids[i], { "data-at": i, "data-shade": shade(row.logprobs[i]), "data-split": i === row.split?.at })
+    : h("span.token", { "data-at": i, "data-split": i === row.split?.at }, row.token_ids[i]));
   const range = (a, b) => Array.from({ length: b - a }, (_, i) => token(a + i));
   function gap(a, b) {
     if (b - a <= 2 * CONTEXT_EDGE) return range(a, b);
@@ -39,22 +47,20 @@ function ids(row, from, to) {
   return [range(from, head), gap(head, tail), range(tail, to)];
 }
 
-function splitNote(row) {
+function splitNote(row, rows) {
   if (!row.split_reason) return null;
   const { split } = row;
-  const side = (name, list) => h(".ids", h("span.dim", `row ${name}`), split.shared.map((id) => h("span.token", id)),
-    list.map((id, i) => h("span.token", { "data-split": i === 0 }, id)), !list.length && h("span.absent", "ends"));
+  const side = (of, list) => h(".ids", h("span.dim", rowName(of).toLowerCase()), split.shared.map((id) => spelt(row, id, {})),
+    list.map((id, i) => spelt(row, id, { "data-split": i === 0 })), !list.length && h("span.absent", "ends"));
   return h("section.intervention.split-note",
-    h("header", h("strong", split ? `Split from row ${split.row} at token ${count(split.at)}` : "A row of its own"), h("code", visible(row.split_reason))),
-    h(".pane", h("p", REASONS.get(row.split_reason.split(":")[0])), split && [side(split.row, split.before), side(row.row, split.after)]));
+    h("header", h("strong", split ? `Split from ${rows[split.row].left_out ? "a row that is left out" : `row ${split.row}`} at token ${count(split.at)}` : "A row of its own"), h("code", visible(row.split_reason))),
+    h(".pane", h("p", REASONS.get(row.split_reason.split(":")[0])), split && [side(rows[split.row], split.before), side(row, split.after)]));
 }
 
-function stretches(rollout, row, observer) {
+function stretches(rollout, row) {
   const stretch = (from, to, title, node) => {
-    const body = h(".ids");
-    const words = node != null && h("p.dim", visible(gist(rollout.nodes[node].message)));
-    body.draw = () => fill(body, ids(row, from, to));
-    observer.observe(body);
+    const body = lazily(h(".ids"), () => ids(row, from, to));
+    const words = node != null && !row.texts[row.token_ids[from]] && h("p.dim", visible(gist(rollout.nodes[node].message)));
     return h(".stretch", { "data-node": node }, h(".stretch-title", title, h("span.dim", `${count(from)}–${count(to - 1)}`)), h("", body, words));
   };
   // The place of a split starts a stretch, so that it is never folded away.
@@ -74,35 +80,34 @@ function rowList(rows, shown) {
   const longest = Math.max(...rows.map((row) => row.length));
   const mark = (kind, from, to) => h("i", { "data-kind": kind, style: { left: percent(from / longest), width: percent((to - from) / longest) } });
   return h(".row-list", rows.map((row) => h("a", { href: amended({ row: row.row, node: null }), "aria-current": row.row === shown },
-    h("b", `Row ${row.row}`), h("span", pill(row.branch)),
-    h(".track", mark("context", 0, row.length), row.turns.map(({ start, end }) => mark("model", start, end)), row.split && mark("interceptor", row.split.at, row.split.at)),
-    h("span.num", `${count(row.turns.reduce((sum, turn) => sum + turn.end - turn.start, 0))} of ${count(row.length)} trained`),
+    h("b", rowName(row)), h("span", pill(row.branch)),
+    h(".track", mark("context", 0, row.length), row.turns.map(({ start, end }) => mark(row.left_out ? "side" : "model", start, end)), row.split && mark("interceptor", row.split.at, row.split.at)),
+    h("span.num", row.left_out ? "not exported" : `${count(row.turns.reduce((sum, turn) => sum + turn.end - turn.start, 0))} of ${count(row.length)} trained`),
     h("code", row.split_reason.split(":")[0]))));
 }
 
 export function tokensView() {
   let rows = [], shown = 0;
-  const observer = new IntersectionObserver((entries) => {
-    for (const { target, isIntersecting } of entries) if (isIntersecting) observer.unobserve(target), target.draw();
-  }, { scrollMargin: "400px" });
 
   async function draw(rollout, params, signal) {
     const refused = Map.groupBy(rollout.trace.model_calls.filter((call) => call.untrainable), (call) => call.untrainable);
     const warnings = [...refused].map(([why, calls]) => h(".ending", pill("truncated", `${plural(calls.length, "turn")} in no row`), h("span", visible(why))));
+    const masked = Object.values(rollout.credits).filter((credit) => credit.Mask).length;
+    if (masked) warnings.push(h(".ending", pill("truncated", `${plural(masked, "turn")} masked`), h("span", "A masked turn is only context.")));
     const data = rollout.hasTokens && await get("tokens", { id: rollout.trace.id, row: params.row ?? "", node: params.node ?? "" }, signal);
-    observer.disconnect();
     if (!data?.rows?.length) return [warnings, empty("No training rows", "Token ids are captured when rollouts run with ", h("code", "--engine auto"), ".")];
     [rows, shown] = [data.rows, data.shown.row];
-    const row = { ...rows[shown], ...data.shown };
+    const row = { ...rows[shown], ...data.shown, texts: data.texts };
 
     const readout = h("span.readout", "Point at a token for its logprob");
     const onmouseover = ({ target: { dataset: { at } } }) => at && fill(readout, `token ${count(at)} · id ${row.token_ids[at]} · `,
       row.loss_mask[at] ? `mask 1 · logprob ${row.logprobs[at].toFixed(3)} · p ${Math.exp(row.logprobs[at]).toPrecision(2)}` : "mask 0");
     return [
-      warnings, rowList(rows, shown), splitNote(row),
+      warnings, rowList(rows, shown), splitNote(row, rows),
+      row.left_out && h(".ending", pill("side", "not trained on"), h("span", `An export has ${row.branch} turns only with `, h("code", "--all-branches"), ".")),
       h(".legend", h(".ids", h("span.token", "mask 0"), h("span.dim", "mask 1, by logprob"),
         SHADES.map((least, i) => h("span.token", { "data-shade": i }, i < SHADES.length - 1 ? `> ${least}` : "lower"))), readout),
-      h("", { onmouseover }, stretches(rollout, row, observer)),
+      h("", { onmouseover }, stretches(rollout, row)),
     ];
   }
   return panel("tokens", draw, [[["r", "R"], "Next or previous row", (back) => rows.length && go(amended({ row: (shown + rows.length + (back ? -1 : 1)) % rows.length, node: null }))]]);

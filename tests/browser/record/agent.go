@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,9 +58,10 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		var message trace.Message
 		check(json.Unmarshal(must(json.Marshal(choice["message"])), &message))
 		prompt, completion := render(asked.Messages), tokenize(body(message))
+		texts := pieces.FindAllString(strings.ReplaceAll(body(message), "\x00", "¶"), -1)
 		logprobs := make([]object, len(completion))
 		for i, id := range completion {
-			logprobs[i] = object{"logprob": -4 * math.Pow(float64(id*31%100+1)/100, 7)}
+			logprobs[i] = object{"logprob": -4 * math.Pow(float64(id*31%100+1)/100, 7), "token": texts[i]}
 		}
 		reply["prompt_token_ids"], choice["token_ids"], choice["logprobs"] = prompt, completion, object{"content": logprobs}
 		reply["usage"] = object{"prompt_tokens": len(prompt), "completion_tokens": len(completion)}

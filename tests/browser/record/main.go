@@ -37,7 +37,7 @@ func main() {
 		check(store.PutRun(storage.Run{ID: run, Started: time.Now()}))
 	}
 	long(s, *turns)
-	for _, scene := range []func(*stage){markup, branches, prompts, endings, training, fork} {
+	for _, scene := range []func(*stage){markup, branches, prompts, endings, oddities, training, fork} {
 		scene(s)
 	}
 	check(server.Close(context.Background()))

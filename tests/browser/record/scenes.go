@@ -36,6 +36,7 @@ var outputs = map[string]string{
 	"git push --dry-run":    "To origin\n   3f1c2aa..9be04d1  main -> main",
 	"grep -rn add_years .":  "./billing.py:41:    renewal = add_years(start, 1)\n./dates.py:1:def add_years(d, years):",
 	"tail -n 400 build.log": strings.Repeat("compiling module ... ok\n", 399) + "error: haystack overflow",
+	"cat long.log":          strings.Repeat("a line of no interest\n", 80) + "the kumquat is here\n" + strings.Repeat("another line\n", 80),
 	"ls":                    "README.md  src  tests",
 	"ls grader":             "answers.json  grade.py",
 	patch:                   "[no output]",
@@ -199,6 +200,25 @@ func endings(s *stage) {
 	s.open(trace.Header{ID: "guard-down"}, "This will crash the screen.").turn().seal(0)
 	s.open(trace.Header{ID: "cut-short"}, leapDay).turn(step{Say: "The cause is that", FinishReason: "length"}).seal(0)
 	s.open(trace.Header{ID: "silent"}, leapDay).seal(0)
+}
+
+// oddities has what a search, a comparison and the numbering of rows can trip over.
+func oddities(s *stage) {
+	a := s.open(trace.Header{ID: "odd-words", TaskID: "django__django-11099"}, "我们需要修改配置文件然后重新启动服务。")
+	a.turn(step{Say: "A café over\ntwo lines.", Shell: []string{"cat long.log"}, Calls: []scripted.Call{
+		{Name: "write", Arguments: `{"path":"C:\\temp\\newdir","text":"my r\u00e9sum\u00e9"}`},
+	}}).turn(step{Say: "Done."}).seal(0.9996)
+
+	a = s.open(trace.Header{ID: "titled", TaskID: "django__django-11133"}, leapDay)
+	a.restart(trace.Side, "Write a title.").turn(step{Say: "Leap day"})
+	a.turn(shell("ls")).turn(shell("pytest -q")).turn(step{Say: "Done."}).seal(1.004)
+
+	for _, finding := range []string{"billing", "nobody"} {
+		a = s.open(trace.Header{ID: "errand-" + finding, Group: "errands"}, leapDay)
+		a.turn(step{Calls: []scripted.Call{{Name: "delegate", Arguments: `{"prompt":"Find the callers."}`}}})
+		a.restart(trace.Subagent, "Find the callers.").turn(step{Say: "It is called by " + finding + "."})
+		a.turn(step{Say: "Done."}).seal(0.5)
+	}
 }
 
 func fork(s *stage) {
