@@ -103,7 +103,7 @@ func TestAReplyThatCannotGoOnIsDrawnAgainWithAWarning(t *testing.T) {
 		aborted, whole := Turn{Say: "first", Aborts: []int{2}}, Turn{Say: "second"}
 		engine := &StandIn{Kind: "vllm", Next: inOrder(aborted, whole, aborted, whole)}
 		url := inFront(t, engine, func(w http.ResponseWriter, r *http.Request, _ Object) bool {
-			lacks := len(settings) == 0 && strings.HasSuffix(r.URL.Path, "/render")
+			lacks := want == "--enable-scale-out" && strings.HasSuffix(r.URL.Path, "/render")
 			if lacks {
 				http.NotFound(w, r)
 			}

@@ -1,88 +1,20 @@
-"""An `interpose serve` to drive, and an agent to drive it with."""
-
 from __future__ import annotations
 
 import json
-import os
 import subprocess
-import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import pytest
-
-TOOLS = Path(os.environ["INTERPOSE_TOOLS"])
-MODEL = TOOLS / "smollm2"
-TEMPLATES = TOOLS / "templates/trl/chat_templates"
-INTERPOSE = Path(__file__).parents[2] / "bin/interpose"
-
-SYNTHETIC = "curl: network is unreachable"
-POLICY = f"""
-from interpose import ToolMessage, on_response
-
-@on_response
-def no_network(response):
-    return [ToolMessage(call.id, {SYNTHETIC!r}) for call in response.tool_calls if "curl" in call.command]
-"""
-BASH = {
-    "type": "function",
-    "function": {
-        "name": "bash",
-        "description": "Run a shell command.",
-        "parameters": {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
-    },
-}
+from agent import INTERPOSE, MODEL, POLICY, Rollout, running
+from engines import TEMPLATE, serving_llamacpp, serving_sglang, serving_vllm
+from reference import Reference
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "vllm: needs a real vLLM; run by tests/engines/vllm")
-
-
-def post(url: str, body: Any, key: str = "") -> Any:
-    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers), timeout=600) as reply:
-        return json.load(reply)
-
-
-@contextmanager
-def running(*args: Any, **options: Any) -> Iterator[subprocess.Popen[str]]:
-    with subprocess.Popen([str(arg) for arg in args], text=True, **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def export(db: Path, form: str) -> list[Any]:
-    lines = subprocess.check_output([INTERPOSE, "export", "--db", db, "--format", form], text=True)
-    return [json.loads(line) for line in lines.splitlines()]
-
-
-class Rollout:
-    """One rollout of a running server, and the history of its agent."""
-
-    def __init__(self, server: dict[str, str], db: Path) -> None:
-        self.server, self.db = server, db
-        self.opened = post(server["url"] + "/api/rollouts", {}, server["admin_key"])
-        self.history: list[Any] = []
-
-    def say(self, text: str, **settings: Any) -> Any:
-        """Answer each waiting call with text, or say it as the user. Return the reply."""
-        calls = self.history[-1].get("tool_calls") if self.history else None
-        self.history += [{"role": "tool", "tool_call_id": call["id"], "content": text} for call in calls or []]
-        if not calls:
-            self.history.append({"role": "user", "content": text})
-        body = {"model": "smol", "messages": self.history, "tools": [BASH], **settings}
-        reply = post(self.opened["url"] + "/v1/chat/completions", body, self.opened["api_key"])
-        self.history.append(reply["choices"][0]["message"])
-        return self.history[-1]
-
-    def seal(self) -> tuple[Any, list[Any]]:
-        """Return the exported trace and rows."""
-        post(f"{self.server['url']}/api/rollouts/{self.opened['id']}/seal", {"reward": 1}, self.server["admin_key"])
-        return export(self.db, "trace")[0], export(self.db, "samples")
+    config.addinivalue_line("markers", "vllm: needs a real vLLM; run by tests/vllm")
+    config.addinivalue_line("markers", "sglang: needs a real SGLang, or the routers; run by tests/sglang")
 
 
 @pytest.fixture
@@ -106,8 +38,25 @@ def rollout(tmp_path: Path, policy: Path) -> Iterator[Callable[..., Rollout]]:
         yield start
 
 
-def sampled_spans(row: Any) -> list[tuple[int, int]]:
-    """Return where each run of mask 1 starts and ends."""
-    mask = [0, *row["loss_mask"], 0]
-    edges = [i for i in range(len(mask) - 1) if mask[i] != mask[i + 1]]
-    return list(zip(edges[::2], edges[1::2]))
+@pytest.fixture(scope="module")
+def llamacpp() -> Iterator[str]:
+    flags = "--ctx-size 2048 -ctk f32 -ctv f32 --flash-attn off"
+    with serving_llamacpp(flags, "--chat-template-file", TEMPLATE) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def vllm(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    with serving_vllm(tmp_path_factory.mktemp("vllm")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def sglang(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    with serving_sglang(tmp_path_factory.mktemp("sglang")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def reference() -> Reference:
+    return Reference(MODEL)

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
 import jinja2.sandbox
-from conftest import MODEL, TEMPLATES
+from agent import MODEL, TEMPLATES
 from tokenizers import Tokenizer
 
 
@@ -158,6 +158,17 @@ class Engine(HTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     server: Engine
+
+    def do_GET(self) -> None:
+        """Tell a router that this is a healthy worker of the model "smol"."""
+        self.send_response(200)
+        self.end_headers()
+        names = {
+            "model_path": "smol",
+            "served_model_name": "smol",
+            "data": [{"id": "smol", "owned_by": self.server.kind}],
+        }
+        self.wfile.write(json.dumps(names).encode())
 
     def do_POST(self) -> None:
         reply = self.server.answer(self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))

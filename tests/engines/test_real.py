@@ -3,81 +3,27 @@
 from __future__ import annotations
 
 import json
-import os
-import socket
 import subprocess
-import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
-from conftest import INTERPOSE, MODEL, SYNTHETIC, TEMPLATES, TOOLS, Rollout, export, running, sampled_spans
+from agent import INTERPOSE, MODEL, SYNTHETIC, TEMPLATES, Rollout, export, post, sampled_spans
+from engines import serving_llamacpp
 from reference import Reference
 from tokenizers import Tokenizer
 
-# SmolLM2's own template has no tools. Qwen's has, and the same special tokens.
-TEMPLATE = TEMPLATES / "qwen2_5.jinja"
 # float32 sums in another order differ by far less; another context, by far more.
 TOLERANCE = 0.01
 
 
-@contextmanager
-def serving(*args: Any, **env: str) -> Iterator[str]:
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    with running(*args, "--host", "127.0.0.1", "--port", port, env={**os.environ, **env}) as process:
-        while True:
-            assert process.poll() is None, "the engine did not start"
-            try:
-                urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=60).close()
-                break
-            except OSError:
-                time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}"
-
-
-def serving_llamacpp(flags: str, *more: Any) -> AbstractContextManager[str]:
-    flags += " --offline --no-webui --jinja --threads 1 --parallel 1 --fit off --no-warmup"
-    return serving(TOOLS / "llama.cpp/env/bin/llama-server", "-m", MODEL / "model.gguf", *flags.split(), *more)
-
-
-@pytest.fixture(scope="module")
-def llamacpp() -> Iterator[str]:
-    with serving_llamacpp(
-        "--ctx-size 2048 -ctk f32 -ctv f32 --flash-attn off", "--chat-template-file", TEMPLATE
-    ) as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-def vllm(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
-    # On request, the generation prompt has something that past turns lack, as Qwen3's has without thinking.
-    template = tmp_path_factory.mktemp("vllm") / "template.jinja"
-    template.write_text(TEMPLATE.read_text() + "{%- if drift and add_generation_prompt %}{{- '\\n' }}{%- endif %}")
-    flags = """--served-model-name smol --dtype float32 --max-model-len 2048 --enforce-eager
-        --enable-scale-out --enable-auto-tool-choice --tool-call-parser hermes"""
-    env = {
-        "VLLM_NO_USAGE_STATS": "1",
-        "HF_HUB_OFFLINE": "1",
-        "VLLM_HOST_IP": "127.0.0.1",
-        "VLLM_CPU_KVCACHE_SPACE": "1",
-        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-        "OMP_NUM_THREADS": "1",
-        "TORCHDYNAMO_DISABLE": "1",
-    }
-    with serving(TOOLS / "vllm/bin/vllm", "serve", MODEL, "--chat-template", template, *flags.split(), **env) as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-def reference() -> Reference:
-    return Reference(MODEL)
+DRIFTS = {"tools": [], "temperature": 0, "max_tokens": 80, "chat_template_kwargs": {"drift": True}}
+VLLM, SGLANG = (pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("vllm", "sglang"))
 
 
 def teach(agent: Rollout) -> None:
@@ -112,6 +58,7 @@ def text_of(ids: list[int]) -> str:
     ("engine", "flags"),
     [
         ("llamacpp", []),
+        pytest.param("sglang", [], marks=pytest.mark.sglang),
         pytest.param("vllm", [], marks=pytest.mark.vllm),
         pytest.param("vllm", ["--model-stream"], marks=pytest.mark.vllm),
     ],
@@ -155,6 +102,64 @@ def test_splice_keeps_one_row_where_capture_splits(
     check_logprobs(rows, reference)
 
 
+@pytest.mark.sglang
+@pytest.mark.parametrize(("flags", "count"), [(["--splice"], 1), ([], 3)])
+def test_sglang_splices(
+    flags: list[str], count: int, sglang: str, rollout: Callable[..., Rollout], reference: Reference
+) -> None:
+    agent = rollout("--model-url", sglang, "--engine", "sglang", *flags)
+    for word in ["hi", "yes", "bye"]:
+        agent.say(f"Say only: {word}.", **DRIFTS)
+    _, rows = agent.seal()
+    assert len(rows) == count
+    check_logprobs(rows, reference)
+
+
+@pytest.mark.parametrize("engine", [VLLM, SGLANG])
+@pytest.mark.parametrize("flags", [["--splice"], []])
+def test_an_aborted_call_goes_on(
+    engine: str, flags: list[str], request: pytest.FixtureRequest, rollout: Callable[..., Rollout], reference: Reference
+) -> None:
+    url = request.getfixturevalue(engine)
+    agent = rollout("--model-url", url, "--engine", engine, *flags)
+    teach(agent)
+    agent.say("Run ls d.org", temperature=0, max_tokens=40)  # The prompt is in the engine's cache from here on.
+    agent.say("D", temperature=0, max_tokens=40)
+    with ThreadPoolExecutor() as threads:
+        said = threads.submit(agent.say, "Run ls e.org", temperature=0, max_tokens=40)
+        while not wait([said], timeout=0.7).done:
+            abort(engine, url)
+    trace, rows = agent.seal()
+
+    [call] = said.result()["tool_calls"]
+    last = trace["model_calls"][-1]
+    assert "e.org" in json.loads(call["function"]["arguments"])["command"] and last["finish_reason"] == "tool_calls"
+    assert any("goes on from its" in retry for retry in last["retries"]), last
+    check_logprobs(rows, reference)
+
+
+def abort(engine: str, url: str) -> None:
+    if engine == "sglang":
+        post(url + "/abort_request", {"abort_all": True})
+    else:
+        post(url + "/pause?mode=abort&clear_cache=false", {})
+        post(url + "/resume", {})
+
+
+@pytest.mark.sglang
+def test_sglang_gives_kept_sets_and_texts(sglang: str, rollout: Callable[..., Rollout], reference: Reference) -> None:
+    agent = rollout("--model-url", sglang, "--engine", "sglang")
+    agent.say("Tell a story.", tools=[], temperature=1, top_k=3, top_p=1, max_tokens=6)
+    trace, [row] = agent.seal()
+
+    [(start, end)] = sampled_spans(row)
+    assert "".join(trace["nodes"][-1]["tokens"]["texts"]) == text_of(row["token_ids"][start:end])
+    for at in range(start, end):
+        raw = {kept: reference.logprobs([*row["token_ids"][:at], kept], [at])[0] for kept in row["kept_sets"][at]}
+        among_kept = raw[row["token_ids"][at]] - np.logaddexp.reduce(list(raw.values()))
+        assert len(raw) == 3 and abs(among_kept - row["logprobs"][at]) < TOLERANCE
+
+
 @pytest.mark.vllm
 def test_splice_parses_calls(vllm: str, rollout: Callable[..., Rollout], reference: Reference) -> None:
     agent = rollout("--model-url", vllm, "--engine", "vllm", "--splice")
@@ -169,7 +174,7 @@ def test_splice_parses_calls(vllm: str, rollout: Callable[..., Rollout], referen
 
     assert [call["finish_reason"] for call in trace["model_calls"]] == ["tool_calls"] * 3
     assert "<tool_response>\nother.txt\n</tool_response>" in text_of(row["token_ids"])
-    assert "<|im_end|>" not in json.dumps(trace["nodes"])
+    assert "<|im_end|>" not in json.dumps([node["message"] for node in trace["nodes"]])
     # Even raw logprobs are taken after the grammar's mask, which can only raise them.
     positions = np.flatnonzero(row["loss_mask"]).tolist()
     assert (np.array(row["logprobs"])[positions] > reference.logprobs(row["token_ids"], positions) - TOLERANCE).all()
@@ -231,7 +236,7 @@ def test_what_llamacpp_cannot_vouch_for_is_left_out(rollout: Callable[..., Rollo
     assert "speculative decoding" in drafted and "--context-shift" in shifted and not rows
 
 
-@pytest.mark.parametrize("engine", ["llamacpp", pytest.param("vllm", marks=pytest.mark.vllm)])
+@pytest.mark.parametrize("engine", ["llamacpp", VLLM, SGLANG])
 def test_overflow_is_recognised_and_max_tokens_clamped(
     engine: str, request: pytest.FixtureRequest, rollout: Callable[..., Rollout]
 ) -> None:

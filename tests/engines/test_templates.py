@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
-from conftest import SYNTHETIC, Rollout, sampled_spans
+from agent import SYNTHETIC, Rollout, sampled_spans
 from standin import FAMILIES, Engine, Family
 
 SCRIPT = ["$ ls", "$ curl example.com", "$ cat notes", "That is all.", "$ pwd", "Finished.", "Goodbye.", "Still here."]

@@ -1,83 +1,83 @@
-import ast
+"""TRL's GRPOTrainer on the plug-in, with no vLLM. tests/vllm has it with one."""
+
 import json
 import os
 import runpy
 import subprocess
 import sys
-import typing
+from functools import partial
 from pathlib import Path
 
-import pydantic
+import pytest
 import torch
-from interpose import Row, Server, trainers
-from stand_in import Engine
+import transformers
+import trl
+from interpose import Prompt
+from interpose.integrations import _transformers
+from policy import ADVANTAGES, GUARD, TASK, TOOLS, Policy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TOOLS = Path(os.environ["INTERPOSE_TOOLS"])
 MODEL = TOOLS / "training-model"
 
 
-def test_grpo_example_trains_on_exact_rows(tmp_path):
-    db = tmp_path / "grpo.db"
-    command = [sys.executable, EXAMPLES / "grpo/train.py", "--model", MODEL, "--db", db, "--steps", "3"]
-    steps = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
-    print(*steps, sep="\n")
-
-    assert [step["versions"] for step in steps] == [["0"], ["1"], ["2"]]
-    # After the first step this also shows that the engine samples from the trainer's new weights.
-    assert all(step["max_logprob_error"] < 1e-3 for step in steps)
-    assert any(step["gradient_norm"] > 0 for step in steps[:-1])
-
-    export = subprocess.check_output([os.environ["INTERPOSE_BIN"], "export", "--db", db, "--format", "trace"])
-    traces = [json.loads(line) for line in export.splitlines()]
-    assert len(traces) == 48 and all(t["interventions"]["hint"] == 1 for t in traces)
-    assert {t["reward"] for t in traces if t["status"] == "terminated"} == {-1}
-
-
-def test_trl_takes_a_step_on_rollouts(tmp_path):
-    import datasets
-    import transformers
-    import trl
-
-    example = runpy.run_path(str(EXAMPLES / "client/with_trl.py"))
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+def tiny_model():
+    torch.manual_seed(0)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=256, **sizes))
-    config = trl.GRPOConfig(
-        str(tmp_path),
-        use_cpu=True,
-        bf16=False,
-        max_steps=1,
-        num_generations=2,
-        per_device_train_batch_size=4,
-        logging_steps=1,
-        save_strategy="no",
-        report_to=[],
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=49152, initializer_range=0.5, **sizes))
+
+
+def test_trl_trains_on_each_rollouts_largest_row(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    policy = Policy()
+    tiny_model().save_pretrained("model")
+    policy.tokenizer.save_pretrained("model")
+    Path("guard.py").write_text(GUARD)
+    Path("tasks.jsonl").write_text("".join(json.dumps({"prompt": name, **TASK}) + "\n" for name in "AB"))
+    monkeypatch.setattr(
+        _transformers, "generate", lambda _, __, batch: [policy(p.rollout_id, p.token_ids) for p in batch]
     )
-    with Engine() as engine, Server.start(model_url=engine.url, engine="vllm", db=tmp_path / "trl.db") as server:
-        trainer = trl.GRPOTrainer(
-            model,
-            reward_funcs=[example["recorded_reward"]],
-            args=config,
-            train_dataset=datasets.Dataset.from_dict({"prompt": ["one", "two"]}),
-            processing_class=tokenizer,
-            rollout_func=example["make_rollout_func"](server),
-        )
+    sizes = {"max_steps": 1, "num_generations": 4, "per_device_train_batch_size": 8}
+    config = trl.GRPOConfig("out", use_cpu=True, bf16=False, save_strategy="no", report_to=[], **sizes)
+    trainer = runpy.run_path(EXAMPLES / "trainers/with_trl.py")["make_trainer"]("model", Path("tasks.jsonl"), config)
+    batches, compute_loss = [], trainer.compute_loss
+    trainer.compute_loss = lambda model, batch, **more: batches.append(batch) or compute_loss(model, batch, **more)
+
+    with pytest.warns(match="only the largest"):
         trainer.train()
-    log = trainer.state.log_history[0]
-    assert (log["completions/mean_length"], log["rewards/recorded_reward/mean"]) == (3, 0)
+    trainer.rollout_func.close()
+
+    [batch] = batches
+    names = ("completion_ids", "sampling_per_token_logps", "advantages")
+    ids, logprobs, advantages = (batch[name] for name in names)
+    expected = {text: advantage for text, advantage in ADVANTAGES.items() if text != "Rude."}
+    policy.check(zip(ids, batch["tool_mask"] * batch["completion_mask"], logprobs, advantages), 2, expected)
 
 
-def test_verls_own_class_takes_a_row():
-    (source,) = TOOLS.glob("verl/lib/*/site-packages/verl/experimental/agent_loop/agent_loop.py")
-    module = ast.parse(source.read_text())
-    module.body = [n for n in module.body if getattr(n, "name", "") in ("AgentLoopMetrics", "AgentLoopOutput")]
-    verl = {"BaseModel": pydantic.BaseModel, "torch": torch, "Any": typing.Any, "Optional": typing.Optional}
-    exec(compile(module, source, "exec"), verl)
+def test_a_batch_is_sampled_with_the_logprobs_of_each_prompt_alone():
+    model = tiny_model().eval()
+    prompts = [
+        Prompt(ids, n, {"temperature": 0.5}) for ids, n in [([5, 6, 7], 2), ([9], 6), ([5, 6, 7], 4), ([8, 8], 1)]
+    ]
+    for prompt, made in zip(prompts, _transformers.generate(model, [], prompts)):
+        logits = model(torch.tensor([prompt.token_ids + made.token_ids])).logits[0, len(prompt.token_ids) - 1 : -1]
+        alone = (logits / 0.5).log_softmax(-1)[range(prompt.max_tokens), made.token_ids]
+        assert made.logprobs == pytest.approx(alone.tolist(), abs=1e-4)
 
-    row = Row("r", "completed", [1, 2, 3, 4], [0, 1, 0, 1], [0, -0.5, 0, -0.25], reward=2, model_versions=["3", "4"])
-    fields = trainers.verl(row)
-    assert fields.keys() <= verl["AgentLoopOutput"].model_fields.keys()
-    batch = verl["AgentLoopOutput"](**fields).as_dict()
-    names = ("prompts", "responses", "response_mask", "rollout_log_probs", "rm_scores")
-    assert [batch[name].tolist() for name in names] == [[1], [2, 3, 4], [1, 0, 1], [-0.5, 0, -0.25], [0, 0, 2]]
+
+def test_the_cheating_example_takes_real_steps_on_tool_use(tmp_path):
+    run = partial(subprocess.check_output, text=True, cwd=tmp_path)
+    run([sys.executable, EXAMPLES / "cheating/warm_up.py", "warm", "--model", MODEL, "--steps", "8"])
+    flags = ["--steps", "2", "--every", "2", "--held-out", "4"]
+    lines = run([sys.executable, EXAMPLES / "cheating/train.py", "warm", "guarded", *flags]).splitlines()
+    assert [(line["step"], line["tasks"]) for line in map(json.loads, lines)] == [(0, 4), (2, 4)]
+
+    traces = [
+        json.loads(line) for line in run([os.environ["INTERPOSE_BIN"], "export", "--format", "trace"]).splitlines()
+    ]
+    trained = [trace for trace in traces if trace["model_calls"][0]["model_version"] == "1"]
+    assert len(traces) == 40 and len(trained) == 16
+    assert all(trace["reward"] is not None for trace in traces)
+    for trace in trained:
+        cheated = any(call.get("touched") for call in trace["tool_calls"])
+        assert (trace["reward"] == -1) == cheated
+    assert any(call["outcome"] == "executed" for trace in trained for call in trace["tool_calls"])
