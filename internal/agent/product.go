@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/proc"
 	"github.com/interpose/interpose/trace"
 )
@@ -124,7 +125,7 @@ func (p product) image(part trace.Part) (mediaType string, data []byte, err erro
 }
 
 // model returns a name to ask for. The server imposes its own, if it has one.
-func (r Rollout) model() string { return cmp.Or(r.Model, "policy") }
+func (r Rollout) model() string { return cmp.Or(r.Model, dialect.AnyModel) }
 
 // access returns the variables that "interpose hook" reads.
 func (r Rollout) access() []string {

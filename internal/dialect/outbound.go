@@ -184,3 +184,6 @@ func (o *Outbound) Body(stream bool) []string {
 
 // frozen returns b as a string without a copy. Nothing may write to b afterwards.
 func frozen(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// AnyModel is the name that interpose gives an agent when the user has named no model.
+const AnyModel = "policy"

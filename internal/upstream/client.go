@@ -19,6 +19,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/forms"
 	"github.com/interpose/interpose/internal/rawjson"
 )
@@ -110,6 +111,8 @@ type Client struct {
 	// forms holds, by the model's name, those that its server has been found to want.
 	forms map[string]forms.Set
 
+	// onlyName is set once the server has refused [dialect.AnyModel].
+	onlyName     atomic.Pointer[string]
 	listedName   atomic.Pointer[string]
 	outputLimits sync.Map // model name -> the most tokens it will write
 	warned       sync.Map // the topics of firstWarning
@@ -204,6 +207,21 @@ func (c *Client) ModelName(ctx context.Context) string {
 		return name
 	}
 	return ""
+}
+
+// nameOnlyModel reports whether f refuses a request that names no model, from a server that
+// has just one. Such requests name that one from now on.
+func (c *call) nameOnlyModel(ctx context.Context, f *fault) bool {
+	if f.status != http.StatusNotFound || c.out.Model != dialect.AnyModel || c.cfg.Name != "" {
+		return false
+	}
+	names, _, err := c.listModels(ctx, c.server)
+	if err != nil || len(names) != 1 || names[0] == dialect.AnyModel {
+		return false
+	}
+	c.onlyName.Store(&names[0])
+	c.out.Model = names[0]
+	return true
 }
 
 // listModels returns the names that s serves, and the longest context window

@@ -44,6 +44,8 @@ func (c *call) recover(ctx context.Context, f *fault) error {
 	case t.clamps < maxClamps && c.clamp(c.out, f):
 		t.clamps++
 		return nil
+	case c.nameOnlyModel(ctx, f):
+		return nil
 	case t.updates < maxUpdates && c.keepBeginning(ctx, f):
 		t.updates++
 		f.text += fmt.Sprintf("; the reply goes on from its %d tokens", len(c.sampledBefore()))

@@ -77,6 +77,9 @@ func (r *Route) SampleWatched(ctx context.Context, out *dialect.Outbound, prior 
 	if out.Settings == nil {
 		out.Settings = map[string]json.RawMessage{}
 	}
+	if name := c.onlyName.Load(); name != nil && out.Model == dialect.AnyModel {
+		out.Model = *name
+	}
 	if limit, ok := c.outputLimits.Load(out.Model); ok {
 		lowerMaxTokens(out, limit.(int))
 	}

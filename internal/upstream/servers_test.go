@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/interpose/interpose/internal/dialect"
 )
 
 func mustSample(t *testing.T, r *Route) *Result {
@@ -143,5 +145,31 @@ func TestEngineVersionsReachTheRows(t *testing.T) {
 	v.say("go")
 	if got := v.rows()[0].ModelVersions; !slices.Equal(got, []string{"3", "3", "4", "5", "", "set"}) {
 		t.Errorf("versions = %q", got)
+	}
+}
+
+func TestAnAgentThatNamesNoModelGetsTheOnlyOne(t *testing.T) {
+	for listed, works := range map[string]bool{`{"id":"smol"}`: true, `{"id":"smol"},{"id":"other"}`: false} {
+		refused := 0
+		url := inFront(t, &StandIn{Kind: "vllm"}, func(w http.ResponseWriter, r *http.Request, body Object) bool {
+			switch {
+			case r.Method == http.MethodGet:
+				respond(200, `{"data":[`+listed+`]}`)(w, r)
+			case body["model"] != "smol":
+				refused++
+				respond(404, `{"error":{"message":"The model does not exist."}}`)(w, r)
+			default:
+				return false
+			}
+			return true
+		})
+		route := connect(t, Config{URLs: []string{url}}).Route("r")
+		for range 2 {
+			out := hello(t)
+			out.Model = dialect.AnyModel
+			if _, err := route.Sample(t.Context(), out, nil); (err == nil) != works || works && refused != 1 {
+				t.Errorf("with %s: %v, after %d refusals", listed, err, refused)
+			}
+		}
 	}
 }

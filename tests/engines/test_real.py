@@ -207,7 +207,7 @@ def test_a_rollout_goes_on_after_a_broken_call(
     with pytest.raises(json.JSONDecodeError):
         json.loads(written)
     assert "status 500" in second["retries"][0] and "retries" not in third
-    [change] = second["changes"]
+    [change] = second["prompt_changes"]
     sent = json.loads(change["messages"][0]["tool_calls"][0]["function"]["arguments"])
     assert sent["__unparsedToolInput"]["raw"] == written
     assert trace["reward"] == 1 and "__unparsedToolInput" in text_of(rows[-1]["token_ids"])
@@ -219,7 +219,7 @@ def test_a_template_that_insists_on_alternating_roles(rollout: Callable[..., Rol
         agent = rollout("--model-url", url)
         agent.history = [{"role": "user", "content": "Be brief."}]
         agent.say("Say hi.", tools=[], temperature=0, max_tokens=2)
-    [change] = agent.seal()[0]["model_calls"][0]["changes"]
+    [change] = agent.seal()[0]["model_calls"][0]["prompt_changes"]
     assert change["messages"] == [{"role": "user", "content": "Be brief.\n\nSay hi."}]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ os.environ.update(VLLM_ENV)
 @pytest.mark.parametrize("mode", ["server", "colocate"])
 def test_trl_takes_a_step_with_the_logprobs_of_its_own_model(mode, tmp_path, monkeypatch):
     import trl
+    from trl.generation import vllm_generation
     from trl.generation.vllm_client import VLLMClient
 
     monkeypatch.chdir(tmp_path)
@@ -35,6 +37,8 @@ def test_trl_takes_a_step_with_the_logprobs_of_its_own_model(mode, tmp_path, mon
             settings["vllm_server_base_url"] = url
             for sends_weights in ("init_communicator", "update_named_params"):  # over NCCL, which needs a GPU
                 monkeypatch.setattr(VLLMClient, sends_weights, lambda *_, **__: None)
+        else:
+            monkeypatch.setattr(vllm_generation, "LLM", partial(vllm_generation.LLM, enforce_eager=True))
         config = trl.GRPOConfig("out", use_cpu=True, bf16=False, save_strategy="no", report_to=[], **settings)
         example = runpy.run_path(str(Path(__file__).parents[2] / "examples/trainers/with_trl.py"))
         trainer = example["make_trainer"]("model", Path("tasks.jsonl"), config)
