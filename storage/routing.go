@@ -2,6 +2,7 @@ package storage
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/interpose/interpose/trace"
 )
@@ -24,12 +25,15 @@ const (
 	narrowPiece = 1 // only the low byte of each number, which is all that most models need
 )
 
+var pieceBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 func (e *encoder) moveRouting(node int, experts *trace.Experts) routing {
 	r := routing{Node: node, Start: experts.Start, Shape: experts.Shape}
-	var piece []byte
+	piece := pieceBuffers.Get().(*[]byte)
+	defer pieceBuffers.Put(piece)
 	for data := range slices.Chunk(experts.Data, pieceSize) {
-		piece = appendPiece(piece[:0], data)
-		putValue(e, piece, shareOther)
+		*piece = appendPiece((*piece)[:0], data)
+		putValue(e, *piece, shareOther)
 		r.Pieces++
 	}
 	return r

@@ -123,7 +123,8 @@ func withSetting(out *dialect.Outbound, name, value string) *dialect.Outbound {
 	return &changed
 }
 
-// siftFrom is the length of a reply from which its routing is taken out as it arrives.
+// siftFrom is the length of a reply from which its routing is taken out as it arrives. That
+// is done at any length once a reply is known to have some, since it saves parsing it as JSON.
 const siftFrom = 4 << 20
 
 // readBody is [readWhole] for a reply that may have routing. got may be nil.
@@ -131,7 +132,11 @@ func (got *capture) readBody(resp *http.Response, read func(body []byte) error) 
 	if got == nil {
 		return readWhole(resp, read)
 	}
-	return readWholeOr(resp, siftFrom, read, func(text io.Reader, rest *bytes.Buffer) error {
+	long := int64(siftFrom)
+	if got.offset+got.skip > 0 {
+		long = 0
+	}
+	return readWholeOr(resp, long, read, func(text io.Reader, rest *bytes.Buffer) error {
 		return siftRouting(text, rest, got.takeRouting)
 	})
 }

@@ -223,6 +223,12 @@ const maxPooledReply = 16 << 20
 
 var replyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
+func release(buf *bytes.Buffer) {
+	if buf.Reset(); buf.Cap() <= maxPooledReply {
+		replyBuffers.Put(buf)
+	}
+}
+
 // readWhole gives read the response's body, which it must not keep.
 func readWhole(resp *http.Response, read func(body []byte) error) error {
 	return readWholeOr(resp, math.MaxInt64, read, nil)
@@ -231,11 +237,7 @@ func readWhole(resp *http.Response, read func(body []byte) error) error {
 // readWholeOr is readWhole, except that a body of long bytes or more goes through shorten first.
 func readWholeOr(resp *http.Response, long int64, read func(body []byte) error, shorten func(io.Reader, *bytes.Buffer) error) error {
 	buf := replyBuffers.Get().(*bytes.Buffer)
-	defer func() {
-		if buf.Reset(); buf.Cap() <= maxPooledReply {
-			replyBuffers.Put(buf)
-		}
-	}()
+	defer release(buf)
 	buf.Grow(int(min(resp.ContentLength, long, maxPooledReply/2)) + bytes.MinRead)
 	size, err := buf.ReadFrom(io.LimitReader(resp.Body, long))
 	if err != nil {
@@ -244,8 +246,9 @@ func readWholeOr(resp *http.Response, long int64, read func(body []byte) error, 
 	if size < long {
 		return read(buf.Bytes())
 	}
-	var short bytes.Buffer
-	if err := shorten(io.MultiReader(buf, resp.Body), &short); err != nil {
+	short := replyBuffers.Get().(*bytes.Buffer)
+	defer release(short)
+	if err := shorten(io.MultiReader(buf, resp.Body), short); err != nil {
 		return err
 	}
 	return read(short.Bytes())

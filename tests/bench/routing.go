@@ -19,7 +19,7 @@ import (
 func (b *bench) routing() {
 	model := httptest.NewServer(&load.Model{Tokens: true, Routing: true})
 	defer model.Close()
-	measure := func(binary string, rollouts int) (ms, peakMB float64) {
+	measure := func(binary string, rollouts, turns int) (ms, peakMB float64) {
 		server := b.serveWith(binary, model.URL, "--engine", "vllm")
 		defer os.RemoveAll(server.Dir)
 		defer server.Stop(syscall.SIGKILL)
@@ -29,7 +29,6 @@ func (b *bench) routing() {
 			all[i].Lengthen(turnsOf100000Tokens)
 			check(all[i].Turn(b.ctx, server.Client))
 		})
-		const turns = 4
 		before := cpuTime(server.Process.Pid)
 		parallel(rollouts, rollouts, func(i int) {
 			for range turns {
@@ -39,11 +38,12 @@ func (b *bench) routing() {
 		took := cpuTime(server.Process.Pid) - before
 		return took.Seconds() * 1000 / float64(rollouts*turns), statusMB(server.Process.Pid, "VmHWM")
 	}
-	first, _ := measure(tool(firstRelease, "interpose"), 2)
-	ours, peak := measure(b.binary(), 256)
+	first, _ := measure(tool(firstRelease, "interpose"), 4, 8)
+	ours, _ := measure(b.binary(), 4, 8)
 	b.row("A turn that adds 1,000 tokens to 100,000, with routing",
 		fmt.Sprintf("%.1f ms, %.0f x less than the first release (%.0f ms)", ours, first/ours, first), "20 x less", first >= 20*ours)
-	b.row("256 such rollouts, all at once", fmt.Sprintf("peak %.0f MB", peak), "2,000 MB", peak <= 2000)
+	each, peak := measure(b.binary(), 256, 4)
+	b.row("256 such rollouts, all at once", fmt.Sprintf("peak %.0f MB; %.1f ms a turn", peak, each), "2,000 MB", peak <= 2000)
 }
 
 // rows reads the rows of a rollout that split at each turn, and asks for /healthz meanwhile.
