@@ -71,7 +71,7 @@ Every flag is also a key of interpose.toml, and the flag wins.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("Make rollouts", runCommands(), serveCommands(), forkCommands())
+	group("Make rollouts", helpByTopic(slices.Concat(runCommands(), serveCommands(), forkCommands())))
 	group("Work with recorded ones", storeCommands(), exportCommands(), creditCommands(), viewCommands(), checkCommands())
 	root.AddCommand(slices.Concat(doctorCommands(), agentCommands())...)
 	offerChoices(root)
