@@ -61,5 +61,6 @@ def test_examples(engine, server):
     assert output(sys.executable, examples / "own_agent.py", engine.url) == "completed 1 I am ***\n"
     rows = [(0, 3)] * 4
     assert output(sys.executable, examples / "run_tasks.py", engine.url) == f"0 {rows}\n1 {rows}\n"
+    assert output(sys.executable, examples / "stream_groups.py", engine.url).count("[0, 0]") == 3
     followed = output(sys.executable, examples / "run_async.py", server.url, INTERPOSE_ADMIN_KEY=server.admin_key)
     assert followed == "completed 1\n" * 2

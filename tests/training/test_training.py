@@ -81,3 +81,18 @@ def test_the_cheating_example_takes_real_steps_on_tool_use(tmp_path):
         cheated = any(call.get("touched") for call in trace["tool_calls"])
         assert (trace["reward"] == -1) == cheated
     assert any(call["outcome"] == "executed" for trace in trained for call in trace["tool_calls"])
+
+
+def test_the_guide_trains_on_rows_as_gsm8k_has_them(tmp_path):
+    rows = [{"question": f"What is {n} plus 1?", "answer": f"{n} + 1 = {n + 1}\n#### {n + 1:,}"} for n in (2, 999)]
+    (tmp_path / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    flags = ["--model", MODEL, "--steps", "1", "--max-tokens", "4"]
+    subprocess.run(
+        [sys.executable, EXAMPLES / "guides/train_gsm8k.py", "train.jsonl", *flags], cwd=tmp_path, check=True
+    )
+    assert (tmp_path / "trained/model.safetensors").exists()
+
+    listed = subprocess.check_output([os.environ["INTERPOSE_BIN"], "ls", "--json"], cwd=tmp_path).splitlines()
+    assert len(listed) == 4 and all(json.loads(line)["reward"] is not None for line in listed)
+    correct = runpy.run_path(EXAMPLES / "guides/gsm8k_reward.py")["correct"]
+    assert [correct(rows[1], answer) for answer in ("So it is 1,000.", "1000 or 999", "")] == [True, False, False]

@@ -26,22 +26,21 @@ class Player:
         self._sampling = flags.pop("sampling", {})
         self.server = Server.start(**flags)
 
-    def _request(self, task: Mapping[str, Any], n: int, sampling: Mapping[str, Any], hidden: Sequence[str]) -> Any:
+    def _request(self, task: Mapping[str, Any], n: int, sampling: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         # What an agent asks for must not make the policy other than the one that the trainer computes.
         neutral = dict.fromkeys(("top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "logit_bias"))
         sampling = {**neutral, "repetition_penalty": 1.0, **sampling, **self._sampling}
-        hide = [*self._options["hide"], *hidden]
-        return {**self._options, "tasks": [plain(task)], "n": n, "sampling": sampling, "hide": hide}
+        hide = [*self._options["hide"], *options.get("hide", ())]
+        return {**self._options, **options, "tasks": [_plain(task)], "n": n, "sampling": sampling, "hide": hide}
 
-    def start(self, task: Mapping[str, Any], n: int, sampling: Mapping[str, Any], hidden: Sequence[str] = ()) -> Run:
-        """Start a group of n rollouts."""
-        return self.server.run(**self._request(task, n, sampling, hidden))
+    def start(self, task: Mapping[str, Any], n: int, sampling: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
+        """Start a group of n rollouts, with further options of `Server.run`."""
+        return self.server.run(**self._request(task, n, sampling, options))
 
     async def play(self, task: Mapping[str, Any], n: int, sampling: Mapping[str, Any]) -> list[Episode]:
         """Return a finished group. Cancelling this ends its rollouts."""
-        return checked(
-            [episode async for episode in AsyncServer(self.server).run(**self._request(task, n, sampling, ()))]
-        )
+        episodes = AsyncServer(self.server).run(**self._request(task, n, sampling, {}))
+        return checked([episode async for episode in episodes])
 
     @staticmethod
     async def open(model_url: str, settings: Mapping[str, Any], hidden: Iterable[str] = ()) -> Player:
@@ -49,7 +48,7 @@ class Player:
         return await _in_thread(lambda: Player(model_url, settings, hidden), undo=lambda player: player.server.close())
 
 
-def plain(task: Mapping[str, Any]) -> dict[str, Any]:
+def _plain(task: Mapping[str, Any]) -> dict[str, Any]:
     """Return a trainer's row as JSON has it. Arrays become lists, and what is no data becomes null."""
     return dict(json.loads(json.dumps(dict(task), default=lambda value: getattr(value, "tolist", lambda: None)())))
 

@@ -7,7 +7,6 @@ import functools
 import statistics
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 from slime.rollout.sglang_rollout import GenerateState
@@ -99,7 +98,8 @@ async def _generate(args: Any, prompt: Prompt) -> Generation:
     read.append_response_tokens(args, tokens=ids, log_probs=logprobs, meta_info=meta)
     kept_sets = None
     if read.rollout_top_p_token_ids is not None:
-        kept_sets = [read.rollout_top_p_token_ids[a:b] for a, b in pairwise(read.rollout_top_p_token_offsets)]
+        offsets = read.rollout_top_p_token_offsets
+        kept_sets = [read.rollout_top_p_token_ids[start:end] for start, end in zip(offsets, offsets[1:])]
     finish = meta["finish_reason"]["type"]
     return Generation(ids, logprobs, finish, meta.get("weight_version"), read.rollout_routed_experts, kept_sets)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any
 from .. import _rows, trainers
 from .._engine import Engine
 from .._generate import Generation, Prompt
-from .._tasks import Tasks, read_tasks, task_options
+from .._tasks import CHOOSING, SHAPING, Tasks, read_tasks, task_options
 from ..records import Episode
 from ._player import Player, checked
 from ._trl_prompts import prompt_of, task_of
@@ -23,13 +24,17 @@ __all__ = ["Rollouts", "dataset", "reward"]
 def dataset(tasks: Tasks, **options: Any) -> Any:
     """Return a `train_dataset` of these tasks. TRL hands on only the prompts, so each prompt carries its whole task.
 
-    `tasks` is what `Server.run` takes, and the options are those that choose among its rows.
+    `tasks` is what `Server.run` takes, and the options are those that shape its rows and choose among them.
     """
     import datasets
 
+    choosing = options.keys() - set(SHAPING)
+    if choosing - set(CHOOSING) or (choosing and not isinstance(tasks, os.PathLike)):
+        raise TypeError(f"dataset takes {', '.join(SHAPING)}; and for a file, {', '.join(CHOOSING)}")
     rows = read_tasks(tasks, task_options(options))
     objects = [{"id": id, **task} for id, task in zip(rows.ids, rows.objects)] if rows.ids else rows.objects
-    return datasets.Dataset.from_dict({"prompt": [prompt_of(task, rows.hidden) for task in objects]})
+    of_run = {name: options[name] for name in SHAPING if name in options} | {"hide": list(rows.hidden)}
+    return datasets.Dataset.from_dict({"prompt": [prompt_of(task, of_run) for task in objects]})
 
 
 def reward(reward: list[float | None], **_: Any) -> list[float | None]:
@@ -73,8 +78,8 @@ class Rollouts:
             trainer.model.eval()
             runs = []
             for prompt, copies in groupby(prompts, json.dumps):
-                task, hidden = task_of(json.loads(prompt))
-                runs.append(self._player.start(task, len(list(copies)), sampling, hidden))
+                task, options = task_of(json.loads(prompt))
+                runs.append(self._player.start(task, len(list(copies)), sampling, options))
                 running.callback(runs[-1].cancel)  # for when the trainer is interrupted
             return [episode for run in runs for episode in checked(list(run))]
 

@@ -28,8 +28,8 @@ class Sessions:
     def create(self, task: Any, seed: int | None = None, episode_id: str | None = None) -> _Session:
         if self.model:
             raise ValueError("interpose cannot follow TRL's LoRA adapters by name: have TRL merge them into the model")
-        task, hidden = task_of(task)
-        return _Session(self._player.start(task, 1, self._sampling, hidden))
+        task, options = task_of(task)
+        return _Session(self._player.start(task, 1, self._sampling, options))
 
 
 class _Session:
