@@ -143,10 +143,12 @@ func (e *environment) clash(has func(name string) bool) error {
 // Environment returns [Config.Environment].
 func (s *Server) Environment() *Environment { return s.cfg.Environment }
 
-// Validate says why the server's environment rules out a rollout with these options: its
-// agent has a tool of the same name, or it is a fork whose state cannot be restored.
-// [Server.Open] refuses the same.
+// Validate says why [Server.Open] would refuse these options: they name a model that the server
+// lacks, the agent has a tool of the same name as the environment, or a fork's state cannot be restored.
 func (s *Server) Validate(opts Options) error {
+	if _, err := s.models.choose(opts); err != nil {
+		return err
+	}
 	if s.env == nil && opts.Replay == nil {
 		return nil
 	}

@@ -46,8 +46,8 @@ type modelCalls struct {
 // add leaves out the messages of a change that is recorded already. A change stays in
 // every later prompt, so the trace would grow with the square of its turns.
 func (m *modelCalls) add(call trace.ModelCall) {
-	call.Changes = slices.Clone(call.Changes)
-	for i, change := range call.Changes {
+	call.PromptChanges = slices.Clone(call.PromptChanges)
+	for i, change := range call.PromptChanges {
 		hash := xxh3.New()
 		for _, message := range change.Messages {
 			_, _ = hash.Write(message) // it takes whatever it is given
@@ -57,7 +57,7 @@ func (m *modelCalls) add(call trace.ModelCall) {
 		}
 		place := [2]int{change.At, change.Count}
 		if m.changes[place] == hash.Sum128() {
-			call.Changes[i].Messages = nil
+			call.PromptChanges[i].Messages = nil
 		}
 		m.changes[place] = hash.Sum128()
 	}

@@ -115,12 +115,6 @@ func (all models) choose(opts Options) (map[string]*model, error) {
 	return chosen, nil
 }
 
-// CheckModels returns the error that [Server.Open] would give for the NamedModel and the AgentModels of opts.
-func (s *Server) CheckModels(opts Options) error {
-	_, err := s.models.choose(opts)
-	return err
-}
-
 // samplers holds a rollout's sampler for each agent that has a model of its own, and under "" that of all others.
 type samplers map[string]sampler
 

@@ -45,7 +45,7 @@ func (s sampler) sample(ctx context.Context, placed *conversation.Placement, p p
 	result, err := s.call(ctx, placed, out, p)
 	record.Model, record.Tools, record.Dropped = out.Model, out.Tools, out.Dropped
 	record.Sampling, _ = json.Marshal(out.Settings) // its values are JSON already
-	record.ModelVersion, record.Started, record.Changes = result.Version, result.Started, result.Changes
+	record.ModelVersion, record.Started, record.PromptChanges = result.Version, result.Started, result.Changes
 	var discarded []trace.ModelCall
 	for _, d := range result.Discarded {
 		call := record

@@ -27,7 +27,7 @@ func sentFor(t *testing.T, tr *trace.Trace) (prompts [][]string) {
 		for _, n := range tr.Path(*tr.Nodes[*call.Node].Parent) {
 			messages = append(messages, n.Message)
 		}
-		for _, change := range slices.Backward(call.Changes) {
+		for _, change := range slices.Backward(call.PromptChanges) {
 			place := [2]int{change.At, change.Count}
 			if change.Messages != nil {
 				latest[place] = change.Messages
@@ -91,8 +91,8 @@ func TestWhatThePolicyWroteDoesNotPoisonLaterRequests(t *testing.T) {
 				endedAs(t, tr, trace.Completed, "")
 				oneBranch(t, tr)
 				equal(t, "the recorded calls", tr.Nodes[1].Message.ToolCalls, c.reply.ToolCalls)
-				equal(t, "forms", tr.ModelCalls[2].Changes[0].Forms, []string{c.form})
-				equal(t, "a change that is recorded twice", len(tr.ModelCalls[2].Changes[0].Messages), 0)
+				equal(t, "forms", tr.ModelCalls[2].PromptChanges[0].Forms, []string{c.form})
+				equal(t, "a change that is recorded twice", len(tr.ModelCalls[2].PromptChanges[0].Messages), 0)
 				var taken [][]string
 				for _, r := range w.sent()[before:] {
 					if r.sampled {

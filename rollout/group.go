@@ -13,9 +13,9 @@ import (
 	"github.com/interpose/interpose/trace"
 )
 
-// ScoresGroups reports whether the Runner has group scorers. Its rollouts then have no
+// HasGroupScorers reports whether the Runner has group scorers. Its rollouts then have no
 // reward until they have been given to [Runner.ScoreGroup].
-func (r *Runner) ScoresGroups() bool { return len(r.cfg.GroupScorers) > 0 }
+func (r *Runner) HasGroupScorers() bool { return len(r.cfg.GroupScorers) > 0 }
 
 // ScoreGroup runs the group scorers on these sealed rollouts, stores the scores, and
 // returns the rollouts in the same order. It leaves out of the judging those that

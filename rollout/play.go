@@ -17,6 +17,7 @@ import (
 
 	"github.com/interpose/interpose/harnesses"
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/redact"
 	"github.com/interpose/interpose/internal/sandbox"
@@ -50,7 +51,7 @@ func (s *site) play(ctx context.Context, harness harnesses.Harness, session *int
 		}
 	}
 	if harness.Info().NoProcess {
-		return s.chat(ctx, session, cmp.Or(opened.Model, "policy"))
+		return s.chat(ctx, session, cmp.Or(opened.Model, dialect.AnyModel))
 	}
 	p := &player{site: s, harness: harness, session: session, model: opened.Model}
 	s.box.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

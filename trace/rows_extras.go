@@ -4,17 +4,17 @@ import "slices"
 
 // versionSpans returns nil unless one of a row's turns has several versions.
 func versionSpans(turns []*turn) (spans []VersionSpan) {
-	if !slices.ContainsFunc(turns, func(t *turn) bool { return t.trains() && t.Versions != nil }) {
+	if !slices.ContainsFunc(turns, func(t *turn) bool { return t.trains() && t.VersionSpans != nil }) {
 		return nil
 	}
 	for _, t := range turns {
 		if !t.trains() {
 			continue
 		}
-		if t.Versions == nil {
+		if t.VersionSpans == nil {
 			spans = append(spans, VersionSpan{t.promptEnd(), t.end(), t.call.ModelVersion})
 		}
-		for _, span := range t.Versions {
+		for _, span := range t.VersionSpans {
 			spans = append(spans, VersionSpan{t.promptEnd() + span.Start, t.promptEnd() + span.End, span.Version})
 		}
 	}

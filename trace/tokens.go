@@ -30,8 +30,8 @@ type Tokens struct {
 	// KeptSets has, for each id of Completion, the ids that top-p or top-k left to
 	// draw it from, if the engine gave them. Logprobs are then among those.
 	KeptSets [][]int32 `json:"kept_sets,omitempty"`
-	// Versions is set if the weights changed while Completion was sampled.
-	Versions []VersionSpan `json:"version_spans,omitempty"`
+	// VersionSpans is set if the weights changed while Completion was sampled.
+	VersionSpans []VersionSpan `json:"version_spans,omitempty"`
 }
 
 // VersionSpan says which weights sampled the tokens from Start up to End.
@@ -102,7 +102,7 @@ func (t *Tokens) MarshalBinary() ([]byte, error) {
 	}
 	b = appendList(b, withTexts, t.Texts, appendText)
 	b = appendList(b, withKeptSets, t.KeptSets, appendNumbers)
-	b = appendList(b, withVersions, t.Versions, func(b []byte, span VersionSpan) []byte {
+	b = appendList(b, withVersions, t.VersionSpans, func(b []byte, span VersionSpan) []byte {
 		return appendText(appendCount(appendCount(b, span.Start), span.End), span.Version)
 	})
 	return b, nil
@@ -164,7 +164,7 @@ func (t *Tokens) UnmarshalBinary(data []byte) error {
 		t.KeptSets = readList(u, readNumbers[int32])
 	}
 	if flags&withVersions != 0 {
-		t.Versions = readList(u, func(u *unpacker) VersionSpan { return VersionSpan{u.count(), u.count(), u.text()} })
+		t.VersionSpans = readList(u, func(u *unpacker) VersionSpan { return VersionSpan{u.count(), u.count(), u.text()} })
 	}
 	if u.damaged || len(u.rest) > 0 {
 		return errPacked

@@ -179,9 +179,9 @@ type ModelCall struct {
 	Discarded bool `json:"discarded,omitempty"`
 	// Retries holds the errors of the call's earlier attempts, up to 20.
 	Retries []string `json:"retries,omitempty"`
-	// Changes lists where the server was sent other messages than those of the
+	// PromptChanges lists where the server was sent other messages than those of the
 	// graph, because it refuses those.
-	Changes []PromptChange `json:"changes,omitempty"`
+	PromptChanges []PromptChange `json:"prompt_changes,omitempty"`
 }
 
 // PromptChange says what a server was sent in place of some messages of a prompt.

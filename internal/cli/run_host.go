@@ -60,7 +60,7 @@ func (f *hostFlags) host(cmd *cobra.Command, proxy *proxy, maxRollouts int) (*ru
 	host := &run.Host{
 		Store: proxy.store, Runner: runner, Defaults: proxy.defaults, MaxRollouts: maxRollouts, Harness: f.otherHarnesses(cmd),
 		Workspace: f.runner.workspace, Hidden: hiddenFiles(cmd), HasScorers: len(f.runner.scoring.specs) > 0,
-		Record: recordFlags(cmd), CheckModels: proxy.server.CheckModels,
+		Record: recordFlags(cmd), CheckModels: proxy.checkModels,
 	}
 	var ofHarness pflag.FlagSet
 	new(harnessFlags).register(&ofHarness)

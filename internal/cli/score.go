@@ -187,7 +187,7 @@ func (f *scoreFlags) scoreRun(cmd *cobra.Command, cfg rollout.Config, runID stri
 		return err
 	}
 	err = f.rescore(cmd, runner, rollouts)
-	if !runner.ScoresGroups() || cmd.Context().Err() != nil {
+	if !runner.HasGroupScorers() || cmd.Context().Err() != nil {
 		return err
 	}
 	return cmp.Or(f.rescoreGroups(cmd, cfg, runner, rollouts), err)
@@ -211,13 +211,13 @@ func (f *scoreFlags) rescore(cmd *cobra.Command, runner *rollout.Runner, rollout
 			summary, err := runner.Rescore(ctx, r.id, r.check)
 			mu.Lock()
 			defer mu.Unlock()
-			if err == nil && ctx.Err() == nil && !runner.ScoresGroups() { // or else it is printed with its group
+			if err == nil && ctx.Err() == nil && !runner.HasGroupScorers() { // or else it is printed with its group
 				err = f.print(cmd, summary)
 			}
 			if err != nil {
 				fmt.Fprintf(cmd.ErrOrStderr(), "interpose: rollout %.8s: %s\n", r.id, oneLine(err.Error(), 400))
 			}
-			if err != nil || len(summary.ScoreErrors) > 0 && !runner.ScoresGroups() {
+			if err != nil || len(summary.ScoreErrors) > 0 && !runner.HasGroupScorers() {
 				outcome = exitCode(1)
 			}
 		})

@@ -152,7 +152,7 @@ func (f *serverFlags) open(cmd *cobra.Command) (_ *proxy, err error) {
 		p.stopInterceptors()
 		return nil, errors.Join(err, p.store.Close())
 	}
-	if err := p.server.CheckModels(new(run.Spec).Options(p.defaults)); err != nil {
+	if err := p.checkModels(new(run.Spec).Options(p.defaults)); err != nil {
 		return nil, errors.Join(usagef("--agent-model: %w", err), p.close())
 	}
 	return p, nil
@@ -208,4 +208,9 @@ func notNegative(cmd *cobra.Command, names ...string) error {
 		}
 	}
 	return nil
+}
+
+// checkModels says whether the server has the models that opts name.
+func (p *proxy) checkModels(opts interception.Options) error {
+	return p.server.Validate(interception.Options{NamedModel: opts.NamedModel, AgentModels: opts.AgentModels})
 }

@@ -19,7 +19,7 @@ func (a *API) scoreGroup(c echo.Context) error {
 		return err
 	}
 	switch {
-	case a.cfg.Groups == nil || !a.cfg.Groups.ScoresGroups():
+	case a.cfg.Groups == nil || !a.cfg.Groups.HasGroupScorers():
 		return refuse(http.StatusNotFound, "the server has no group reward; give --environment or --scorer a file with @group_reward")
 	case (ids == nil) == (given == nil):
 		return badField("ids", "give either ids or traces")

@@ -31,7 +31,7 @@ func startWithRuns(t *testing.T, adjust ...func(*Config, *interception.Config)) 
 	})
 	must(t, err)
 	f.cfg.Runs = &run.Host{
-		Store: f.cfg.Store, Runner: runner, MaxRollouts: MaxRunSize, Record: run.Record{Command: "serve"}, CheckModels: f.cfg.Server.CheckModels,
+		Store: f.cfg.Store, Runner: runner, MaxRollouts: MaxRunSize, Record: run.Record{Command: "serve"}, CheckModels: f.cfg.Server.Validate,
 		Harness: func(name string) (harnesses.Harness, error) {
 			if name == "" {
 				return bash, nil

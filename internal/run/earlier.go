@@ -192,7 +192,7 @@ func (h *Host) stands(s trace.Summary) bool {
 		return true
 	}
 	// It has no score. If it should have, the run was stopped between the seal and the scores.
-	return !h.HasScorers && !h.Runner.ScoresGroups() && !scoresItself(s.Task)
+	return !h.HasScorers && !h.Runner.HasGroupScorers() && !scoresItself(s.Task)
 }
 
 func scoresItself(object json.RawMessage) bool {

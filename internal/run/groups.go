@@ -30,7 +30,7 @@ type groups struct {
 func (p *Plan) newGroups() *groups {
 	g := &groups{open: map[string][]member{}}
 	switch {
-	case !p.host.Runner.ScoresGroups(), p.spec.Position != nil, p.spec.DryRun:
+	case !p.host.Runner.HasGroupScorers(), p.spec.Position != nil, p.spec.DryRun:
 	case p.spec.Group != "":
 		g.size = p.tasks.count * p.spec.N
 	default:

@@ -157,7 +157,7 @@ func (b *begun) join(stretch *Result) bool {
 	if next.Shared != b.Prefix.last.count() || len(next.Prompt) > 0 {
 		return false
 	}
-	t.Versions = mergeVersions(versionsOf(&b.Result, 0), versionsOf(stretch, len(t.Completion)))
+	t.VersionSpans = mergeVersions(versionsOf(&b.Result, 0), versionsOf(stretch, len(t.Completion)))
 	t.Completion, t.Logprobs = slices.Concat(t.Completion, next.Completion), slices.Concat(t.Logprobs, next.Logprobs)
 	t.Texts, t.KeptSets = bothOrNone(t.Texts, next.Texts), bothOrNone(t.KeptSets, next.KeptSets)
 	if t.Experts != nil && next.Experts != nil && next.Experts.Start == next.Shared-1 {
@@ -182,7 +182,7 @@ func bothOrNone[T any](a, b []T) []T {
 // versionsOf returns the versions of a stretch that starts at this place in the reply.
 func versionsOf(stretch *Result, start int) []trace.VersionSpan {
 	t := stretch.Tokens
-	spans := slices.Clone(t.Versions)
+	spans := slices.Clone(t.VersionSpans)
 	if spans == nil {
 		spans = []trace.VersionSpan{{End: len(t.Completion), Version: stretch.Version}}
 	}

@@ -72,8 +72,8 @@ func TestAnAbortedReplyGoesOnUnderTheNewWeights(t *testing.T) {
 		}
 		n, start := len(tokens.Completion), tokens.Shared+len(tokens.Prompt)
 		want := []trace.VersionSpan{{Start: 0, End: 9, Version: "1"}, {Start: 9, End: 29, Version: "3"}, {Start: 29, End: n, Version: "4"}}
-		if res.Version != "1" || !slices.Equal(tokens.Versions, want) || res.Reply.Usage != (trace.Usage{PromptTokens: start, CompletionTokens: n}) {
-			t.Errorf("%+v: version %q, spans %v, usage %+v", cfg, res.Version, tokens.Versions, res.Reply.Usage)
+		if res.Version != "1" || !slices.Equal(tokens.VersionSpans, want) || res.Reply.Usage != (trace.Usage{PromptTokens: start, CompletionTokens: n}) {
+			t.Errorf("%+v: version %q, spans %v, usage %+v", cfg, res.Version, tokens.VersionSpans, res.Reply.Usage)
 		}
 		if !cfg.Stream && strings.Join(tokens.Texts, "") != Decode(tokens.Completion) {
 			t.Errorf("%+v: texts = %q", cfg, tokens.Texts)

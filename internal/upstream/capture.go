@@ -308,7 +308,7 @@ func (c *call) record(ctx context.Context, got *capture, res *Result) {
 		}
 	}
 	if !stamped {
-		t.Versions = mergeVersions(got.spans)
+		t.VersionSpans = mergeVersions(got.spans)
 	}
 	if t.KeptSets == nil && c.truncates() {
 		c.warnOfNoKeptSets()

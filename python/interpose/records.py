@@ -138,7 +138,7 @@ class ModelCall(_Record):
     dropped: list[str] = field(default_factory=list)
     discarded: bool = False
     retries: list[str] = field(default_factory=list)
-    changes: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    prompt_changes: list[dict[str, Any]] = field(default_factory=list, repr=False)
     named_model: str = ""
 
 

@@ -40,7 +40,7 @@ func (p *play) wantExact() {
 	}
 	changes := map[[2]int][]trace.Message{}
 	for _, call := range p.trace.ModelCalls {
-		for _, change := range call.Changes {
+		for _, change := range call.PromptChanges {
 			if change.Messages != nil {
 				var messages []trace.Message
 				list, _ := json.Marshal(change.Messages)
@@ -56,7 +56,7 @@ func (p *play) wantExact() {
 		for _, above := range p.trace.Path(*n.Parent) {
 			path = append(path, above.Message)
 		}
-		for _, change := range slices.Backward(call.Changes) {
+		for _, change := range slices.Backward(call.PromptChanges) {
 			path = slices.Replace(path, change.At, change.At+change.Count, changes[[2]int{change.At, change.Count}]...)
 		}
 		if !sent[gist(path)] {

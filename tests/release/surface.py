@@ -8,10 +8,29 @@ import sys
 from unittest import mock
 
 sys.path.insert(0, str(pathlib.Path(__file__).parents[2] / "python"))
-for module in ("ray", "ray.exceptions", "ray.util.scheduling_strategies", "verifiers.v1.clients", "verifiers.v1.types"):
-    sys.modules[module] = mock.MagicMock()
+ABSENT = """ray ray.exceptions ray.util.scheduling_strategies verifiers.v1.clients verifiers.v1.types numpy omegaconf
+    openenv.core.harness verl.experimental.agent_loop.agent_loop slime.rollout.sglang_rollout slime.utils.http_utils
+    slime.utils.types skyrl.train.config skyrl.train.utils skyrl.train.entrypoints.main_base skyrl.train.generators.base
+    skyrl.train.generators.utils skyrl.backends.skyrl_train.utils.sample_support
+    skyrl.backends.skyrl_train.inference_servers.engine_utils skyrl.backends.skyrl_train.inference_servers.utils"""
+for module in ABSENT.split():
+    sys.modules[module] = mock.MagicMock(GeneratorConfig=object, GeneratorInterface=object, BasePPOExp=object)
 
-MADE_BY_USERS = {"AssistantMessage", "Cluster", "Continue", "Image", "Note", "Sampling", "Terminate", "ToolMessage"}
+MADE_BY_USERS = [
+    "AssistantMessage",
+    "Cluster",
+    "Continue",
+    "Image",
+    "Note",
+    "Sampling",
+    "Terminate",
+    "ToolMessage",
+    "Engine",
+    "Generation",
+    "GroupStream",
+    "Rollouts",
+    "Sessions",
+]
 
 
 def made_by_users(name):
@@ -35,6 +54,7 @@ def describe(name, value):
 
 for module in (
     "interpose",
+    *(f"interpose.integrations.{name}" for name in ("skyrl", "slime", "trl", "trl_harness", "verl")),
     "interpose.ray",
     "interpose.records",
     "interpose.testing",

@@ -40,7 +40,7 @@ export const detailsView = () => ({
       took(call), call.finish_reason, toolsetOf[i] < 0 ? "" : `set ${toolsetOf[i] + 1}`, block(".code", JSON.stringify(call.sampling ?? {}), 1),
       visible([
         call.error, call.untrainable, call.dropped && `dropped ${call.dropped.join(", ")}`, call.retries && `retried after ${call.retries.join("; ")}`,
-        call.changes && `sent as ${[...new Set(call.changes.flatMap((change) => change.forms))].join(", ")}`,
+        call.prompt_changes && `sent as ${[...new Set(call.prompt_changes.flatMap((change) => change.forms))].join(", ")}`,
       ].filter(Boolean).join("; ")),
     ];
     const receipt = (r) => [
