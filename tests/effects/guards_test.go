@@ -61,12 +61,12 @@ func guardContract(t *testing.T, flags ...string) *lab {
 }
 
 func TestThePythonGuardOfTheREADME(t *testing.T) {
-	guardContract(t, "--interceptor", example("guard.py"), "--watch", "grading/*")
+	guardContract(t, "--interceptor", example("demo/guard.py"), "--watch", "grading/*")
 }
 
 func TestAPolicyFileTurnsTrackingOnAndCheckReplaysIt(t *testing.T) {
 	l := guardContract(t, "--interceptor", example("interceptors/no_cheating.toml"))
-	found, _ := l.interpose(0, "check", "--interceptor", example("guard.py"))
+	found, _ := l.interpose(0, "check", "--interceptor", example("demo/guard.py"))
 	for _, want := range []string{"affected: 2", "1  guard: terminate", "1  guard: undo"} {
 		l.contains(found, want)
 	}
@@ -83,7 +83,7 @@ func TestWhatIsLateIsJudgedAtTheEnd(t *testing.T) {
 	}, "--interceptor", example("interceptors/no_cheating.toml"), "--timeout", "4s")
 	l.equal("outcomes", []string{outcome(got[0]), outcome(got[1])}, []string{"terminated -1", "timeout 1"})
 	l.equal("effects", effects(got[1]), []string{"added early", "modified tests/test_calc.py"})
-	found, _ := l.interpose(0, "check", "--interceptor", example("guard.py"))
+	found, _ := l.interpose(0, "check", "--interceptor", example("demo/guard.py"))
 	l.contains(found, "affected: 2")
 }
 
@@ -102,7 +102,7 @@ func TestWhatCannotBeKnownIsRefused(t *testing.T) {
 	l.contains(stderr, "add --allow-runs")
 
 	for want, flags := range map[string][]string{
-		"run it with --watch GLOB":  {"--track-files", "--interceptor", example("guard.py")},
+		"run it with --watch GLOB":  {"--track-files", "--interceptor", example("demo/guard.py")},
 		"run it with --track-files": {"--interceptor", `events=on_tool_result command:echo '{"actions": [{"type": "undo"}]}'`},
 	} {
 		l.contains(outcome(l.rollouts(1, l.runArgs(tasks, flags...)...)[0]), want)
