@@ -196,7 +196,7 @@ func TestRetriesRepeatOnlyFaultsOfTheInfrastructure(t *testing.T) {
 	var outages atomic.Int32
 	r.model.Next = func(request scripted.Request) scripted.Step {
 		if outages.Add(-1) >= 0 {
-			return scripted.Step{Status: 404, Say: "no such model"}
+			return scripted.Step{Status: 401, Say: "wrong key"}
 		}
 		return obey(request)
 	}

@@ -88,6 +88,29 @@ func TestRows(t *testing.T) {
 	}
 }
 
+func TestARowHasThePicturesOfItsPromptsInOrder(t *testing.T) {
+	shown := func(parent *int, urls ...string) trace.Node {
+		n := trace.Node{Parent: parent, Branch: trace.Main}
+		for _, url := range urls {
+			n.Message.Content = append(n.Message.Content, trace.Part{Text: "See:"}, trace.Part{ImageURL: url})
+		}
+		return n
+	}
+	rollout := sampledTurns(
+		shown(nil, "a", "b"), turnBelow(0, trace.Main, 0, 1, 2),
+		shown(new(1), "c"), turnBelow(2, trace.Main, 3, 3),
+		shown(new(3), "d"), turnBelow(4, trace.Main, 0, 9),
+		shown(new(5), "never sampled from"),
+	)
+	var got [][]string
+	for _, row := range rollout.Rows(trace.RowOptions{}) {
+		got = append(got, row.Images)
+	}
+	if fmt.Sprint(got) != "[[a b c] [a b c d]]" {
+		t.Errorf("the rows have the pictures %q", got)
+	}
+}
+
 func ExampleTrace_Rows() {
 	t := trace.Trace{Nodes: []trace.Node{
 		{ID: 0, Branch: trace.Main, Sampled: true, Tokens: &trace.Tokens{Prompt: []int32{1, 2}, Completion: []int32{3}, Logprobs: []float64{-0.5}}},
