@@ -96,3 +96,8 @@ def test_the_guide_trains_on_rows_as_gsm8k_has_them(tmp_path):
     assert len(listed) == 4 and all(json.loads(line)["reward"] is not None for line in listed)
     correct = runpy.run_path(EXAMPLES / "guides/gsm8k_reward.py")["correct"]
     assert [correct(rows[1], answer) for answer in ("So it is 1,000.", "1000 or 999", "")] == [True, False, False]
+
+
+def test_the_example_of_an_engine_gives_a_row(tmp_path):
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "client/own_engine.py", MODEL], cwd=tmp_path)
+    assert 1 <= int(printed.split()[0]) <= 8
