@@ -3,6 +3,7 @@ package release
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/interpose/interpose/interception"
+	"github.com/interpose/interpose/internal/storetest"
 	"github.com/interpose/interpose/internal/testbin"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
@@ -33,6 +35,8 @@ func TestEveryReleasedStoreOpensWhole(t *testing.T) {
 		for _, format := range formats {
 			output(t, binary, "export", "--db", filepath.Join(*record, "store.db"), "--format", format, "-o", filepath.Join(*record, format+".jsonl"))
 		}
+		patch := output(t, binary, "diff", "--db", filepath.Join(*record, "store.db"), "tracked")
+		must(t, os.WriteFile(filepath.Join(*record, "tracked.diff"), []byte(patch), 0o666))
 	}
 	folders, _ := filepath.Glob("testdata/format-*")
 	if len(folders) == 0 {
@@ -61,6 +65,13 @@ func TestEveryReleasedStoreOpensWhole(t *testing.T) {
 				got := output(t, binary, "export", "--db", store, "--format", format)
 				if lost := lacks(parseLines(t, got), parseLines(t, string(want)), ""); lost != "" {
 					t.Errorf("%s, %s, as %s: %s", folder, filepath.Base(store), format, lost)
+				}
+			}
+		}
+		if want, err := os.ReadFile(filepath.Join(dir, "tracked.diff")); err == nil {
+			for _, store := range stores {
+				if got := output(t, binary, "diff", "--db", store, "tracked"); got != string(want) {
+					t.Errorf("%s, %s: the patch is\n%s", folder, filepath.Base(store), got)
 				}
 			}
 		}
@@ -207,4 +218,37 @@ func writeStore(t *testing.T, path string) {
 		must(t, store.AddScores(id, trace.Score{Name: "check", Error: "timed out", Weight: 1}, trace.Score{Name: "style", Value: 0.5, Weight: 0.5}))
 		must(t, store.AddScores(id, trace.Score{Name: "check", Value: 1, Weight: 1}))
 	}
+	writeSecondFormat(t, store)
+}
+
+// writeSecondFormat adds what format 2 brought: files, more of tokens, credit, agents, notes and a tombstone.
+func writeSecondFormat(t *testing.T, store *storage.Store) {
+	tracked := storetest.Eventful("tracked")
+	tokens := tracked.Nodes[2].Tokens
+	tokens.Texts, tokens.KeptSets = []string{" é", "<end>"}, [][]int32{{4, 40}, {5}}
+	tokens.VersionSpans = []trace.VersionSpan{{End: 1, Version: "v3"}, {Start: 1, End: 2, Version: "v4"}}
+	tokens.Experts = &trace.Experts{Shape: []int{1, 2}, Data: bytes.Repeat([]byte{3, 0, 9, 1}, 4)}
+	tracked.Nodes[10].Agent = "titler"
+	tracked.ToolCalls[1].Changes, tracked.ToolCalls[1].Touched = []trace.Change{{Path: "a.txt", Kind: "added"}}, []string{".env"}
+	tracked.ModelCalls[1].PromptChanges = []trace.PromptChange{{At: 1, Count: 1, Forms: []string{"alternate"}}}
+	tracked.Receipts[3].Rewards, tracked.Receipts[3].Mask = map[string]float64{"effort": -0.25}, "gave up"
+	tracked.Receipts[3].State = []byte(`{"tries":1}`)
+	contents := []byte("a = 1\n")
+	hash := fmt.Sprintf("%x", sha256.Sum256(contents))
+	edit := trace.FileEdit{Path: "a.txt", After: trace.File{Mode: 0o100644, Size: int64(len(contents)), Hash: hash}}
+	steps := []trace.FileStep{{Kind: "setup", Watch: []string{".env"}}, {Kind: "work", Turn: 1, Calls: []string{"call_2"}, Edits: []trace.FileEdit{edit}, Contents: []string{hash}}}
+
+	rec, err := store.Begin(tracked.Header)
+	must(t, err)
+	rec.Write(storage.Change{
+		Nodes: tracked.Nodes, ToolCalls: tracked.ToolCalls, ModelCalls: tracked.ModelCalls, Receipts: tracked.Receipts,
+		Files: steps, Contents: [][]byte{contents},
+	})
+	_, err = rec.Seal(tracked.Ending)
+	must(t, err)
+	must(t, store.AddScores("tracked", trace.Score{Name: "check", Value: 1, Weight: 1, Note: "All pass."}, trace.Score{Name: "title", Agent: "titler", Value: 0.5, Weight: 1}))
+
+	must(t, storetest.Put(store, storetest.Eventful("pruned")))
+	_, err = store.Prune(t.Context(), storage.Filter{IDs: []string{"pruned"}}, storage.PruneOptions{})
+	must(t, err)
 }
