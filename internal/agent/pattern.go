@@ -116,6 +116,3 @@ func mistake(text string) error {
 func (p Pattern) Match(names ...string) bool {
 	return p.choices == nil || slices.ContainsFunc(p.choices, func(c choice) bool { return slices.ContainsFunc(names, c.re.MatchString) })
 }
-
-// MatchTool is Match for all the [Tools.Names] of a built-in profile's tool.
-func (p Pattern) MatchTool(name string) bool { return p.Match(Known.Names(name, "")...) }

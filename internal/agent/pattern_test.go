@@ -19,7 +19,7 @@ func TestPatternsMatchWholeNames(t *testing.T) {
 		p, err := CompileTool(text, func(warning string) { t.Errorf("%q: %s", text, warning) })
 		var got []string
 		for _, name := range tools {
-			if p.MatchTool(name) {
+			if p.Match(Known.Names(name, "")...) {
 				got = append(got, name)
 			}
 		}
