@@ -16,3 +16,8 @@ def last_number(text: str) -> float | None:
 @reward
 def correct(task: dict[str, Any], answer: str) -> bool:
     return last_number(answer) == last_number(task["answer"])
+
+
+@reward(weight=0.1)
+def answered(answer: str) -> bool:
+    return last_number(answer) is not None
