@@ -50,6 +50,8 @@ class AgentLoop:
         if self._name not in _players:
             _players[self._name] = asyncio.ensure_future(self._open())
         player = await asyncio.shield(_players[self._name])
+        if n not in (self._rollout.n, self._rollout.val_kwargs.n):
+            _rows.warn_once("a group is split between verl's workers, so a @group_reward sees each part alone")
         group = await player.play(task, n, {"max_tokens": self._rollout.response_length, **sampling})
         rollouts = filled(group, self._tokenizer.pad_token_id)
         # The newer trainer takes an empty list, which leaves the rollout out of its group.
