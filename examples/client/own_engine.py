@@ -1,4 +1,4 @@
-"""own_engine.py MODEL: rollouts from a function that takes tokens and returns tokens. Here transformers samples them."""
+"""own_engine.py MODEL: rollouts from a function of tokens to tokens. Here transformers samples them."""
 
 from __future__ import annotations
 

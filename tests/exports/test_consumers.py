@@ -63,7 +63,9 @@ def test_pyarrow_and_datasets_read_the_same_rows(export):
     assert load(lines).to_list() == rounded
     for row in rows:
         scores = [{"name": name, "value": value} for name, value in sorted(row["scores"].items())]
-        row.update(routed_experts=None, turn_advantages=[], scores=scores)
+        row.update(routed_experts=None, scores=scores)
+        for name in ("turn_advantages", "version_spans", "kept_sets", "images"):  # A line leaves out what is empty.
+            row.setdefault(name, [])
     assert pq.read_table(table).to_pylist() == rows
     assert load(table, "parquet").to_list() == rows
     schema = pq.read_schema(table)
