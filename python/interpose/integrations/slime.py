@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import re
 import statistics
 from collections import defaultdict
 from dataclasses import replace
@@ -77,7 +78,13 @@ async def _open(args: Any) -> Player:
         context_window=args.rollout_max_context_len,
         chat_template_kwargs=args.apply_chat_template_kwargs,
     )
-    return await Player.open(engine.url, getattr(args, "interpose", {}), filter(None, [args.prompt_data]))
+    return await Player.open(engine.url, getattr(args, "interpose", {}), _data_files(args))
+
+
+def _data_files(args: Any) -> list[str]:
+    """Return the files for training and for evaluation. slime may name a slice of one, as in `rows.jsonl@[:100]`."""
+    named = [args.prompt_data, *(dataset.path for dataset in getattr(args, "eval_datasets", None) or ())]
+    return [re.sub(r"@\[-?\d*:-?\d*\]$", "", path) for path in named if path]
 
 
 async def _generate(args: Any, prompt: Prompt) -> Generation:
