@@ -5,29 +5,28 @@ from __future__ import annotations
 import queue
 import threading
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from . import _rows
 from ._client import Run, Server
 from ._http import ServerError
-from ._tasks import Task
+from ._tasks import Tasks, apart
 from .records import Episode
 
 
 class GroupStream:
     """Keeps `in_flight` groups of `n` rollouts running or waiting, and yields each as a list when it has finished.
 
-    `tasks` may be endless. The options are those of `Server.run`. A group is dropped if none of its rollouts has both a
-    reward and rows, or if it has a token from more than `max_staleness` versions before the one that you last set on
-    the server. Versions must be whole numbers for that.
+    `tasks` and the options are those of `Server.run`, and `tasks` may be endless. A group is dropped if none of its
+    rollouts has both a reward and rows, or if it has a token from more than `max_staleness` versions before the one
+    that you last set on the server. Versions must be whole numbers for that.
     """
 
     def __init__(
         self,
         server: Server,
-        tasks: Iterable[Task],
+        tasks: Tasks,
         *,
         n: int,
         in_flight: int,
@@ -40,7 +39,8 @@ class GroupStream:
             raise ValueError("max_staleness needs versions that are whole numbers: call server.set_version(0) first")
         self.dropped: Counter[str] = Counter()
         """How many groups were dropped as "stale", and as "untrainable"."""
-        self._server, self._tasks, self._options = server, iter(tasks), {**options, "n": n}
+        self._server = server
+        self._tasks, self._options = apart(tasks, {**options, "n": n})
         self._in_flight, self._max_staleness = in_flight, max_staleness
         self._runs: set[Run] = set()
         self._finished: queue.SimpleQueue[tuple[Run, list[Episode] | Exception]] = queue.SimpleQueue()

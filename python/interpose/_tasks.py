@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Union
 
 from ._embedded import binary
@@ -47,10 +47,26 @@ def task_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def read_tasks(tasks: Tasks, options: Mapping[str, Any]) -> Rows:
     if isinstance(tasks, os.PathLike):
         return _read_file(os.path.abspath(tasks), options)
+    objects = list(_objects(tasks))
+    return Rows(objects, range(len(objects)))
+
+
+def apart(tasks: Tasks, options: Mapping[str, Any]) -> tuple[Iterator[dict[str, Any]], dict[str, Any]]:
+    """Make tasks ready to be run one at a time: each with the ID that it has among all, and the options of its run."""
+    of_run = {name: value for name, value in options.items() if name not in CHOOSING}
+    if isinstance(tasks, os.PathLike):
+        rows = read_tasks(tasks, task_options(options))
+        of_run["hide"] = [*path_list(options.get("hide", ())), *rows.hidden]
+        return ({"id": id, **task} for id, task in zip(rows.ids or (), rows.objects)), of_run
+    if choosing := [name for name in CHOOSING if options.get(name) is not None]:
+        raise TypeError(f"{choosing[0]} chooses among the tasks of a file: leave the others out of your list yourself")
+    return ({"id": str(place), **task} for place, task in enumerate(_objects(tasks), start=1)), of_run
+
+
+def _objects(tasks: Iterable[Task]) -> Iterator[dict[str, Any]]:
     if isinstance(tasks, (str, Mapping)):
         raise TypeError("tasks must be a list of prompts or dicts, or the pathlib.Path of a task file")
-    objects = [{"prompt": task} if isinstance(task, str) else dict(task) for task in tasks]
-    return Rows(objects, range(len(objects)))
+    return ({"prompt": task} if isinstance(task, str) else dict(task) for task in tasks)
 
 
 def _read_file(path: str, options: Mapping[str, Any]) -> Rows:

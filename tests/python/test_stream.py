@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import pytest
 from interpose import GroupStream
@@ -38,6 +39,19 @@ def test_closing_cancels_what_is_running(server):
     while list(server.summaries(status="open")):
         pass
     assert {each.status for each in server.summaries()} <= {"completed", "interrupted"} and list(groups) == []
+
+
+def test_tasks_keep_the_ids_that_one_run_would_give_them(server, tmp_path):
+    file = tmp_path / "tasks.jsonl"
+    file.write_text((json.dumps(TASK) + "\n") * 3)
+    assert [episode.task_id for [episode] in GroupStream(server, [TASK] * 3, n=1, in_flight=1)] == ["1", "2", "3"]
+    assert [episode.task_id for [episode] in GroupStream(server, file, n=1, in_flight=1, skip="2")] == ["1", "3"]
+
+
+@pytest.mark.parametrize("tasks, options", [("tasks.jsonl", {}), (TASK, {}), ([TASK], {"limit": 1})])
+def test_what_would_be_misread_is_refused(server, tasks, options):
+    with pytest.raises(TypeError, match="file"):
+        GroupStream(server, tasks, n=1, in_flight=1, **options)
 
 
 def test_staleness_needs_numbers(server):

@@ -17,6 +17,7 @@ from policy import TASK, routing
 from slime.ray.rollout import RolloutManager
 from slime.rollout.sglang_rollout import generate_rollout
 from slime.utils.arguments import get_slime_extra_args_provider
+from slime.utils.eval_config import EvalDatasetConfig
 from slime.utils.http_utils import init_http_client
 from slime.utils.misc import load_function
 from slime.utils.types import Sample
@@ -76,15 +77,24 @@ def args(model, examples, sglang):
     # These come from the arguments of Megatron and SGLang.
     vars(args).update(num_layers=2, moe_router_topk=2, moe_layer_freq=1, sglang_dp_size=1, sglang_server_concurrency=64)
     args.load_debug_rollout_data = None
+    # A rollout that finds either file in its workspace fails its check.
+    workspace = model.parent / "workspace"
+    workspace.mkdir()
+    (workspace / "train.jsonl").touch()
+    (workspace / "held-out.jsonl").touch()
+    args.prompt_data = f"{workspace}/train.jsonl@[:100]"
+    args.eval_datasets = [EvalDatasetConfig("held-out", f"{workspace}/held-out.jsonl")]
     vars(args).update(yaml.safe_load((examples / "slime.yaml").read_text()))
+    args.interpose["workspace"] = workspace
     args.sglang_router_ip, args.sglang_router_port = "127.0.0.1", sglang
     init_http_client(args)
     return args
 
 
 def test_slime_gets_every_row_and_the_right_advantages_and_can_abort(args, policy):
+    task = {"check": TASK["check"] + " && ! test -e train.jsonl && ! test -e held-out.jsonl"}
     groups = [
-        [Sample(group_index=g, index=4 * g + i, prompt=text, metadata=dict(TASK)) for i in range(4)]
+        [Sample(group_index=g, index=4 * g + i, prompt=text, metadata=dict(task)) for i in range(4)]
         for g, text in enumerate(["A", "Slow", "B"])
     ]
     source = SimpleNamespace(get_samples=lambda _: groups)
@@ -111,6 +121,9 @@ def test_slime_gets_every_row_and_the_right_advantages_and_can_abort(args, polic
     while list(server.summaries(status="open")):
         time.sleep(0.01)
     assert [each.status for each in server.summaries() if each.task["prompt"] == "Slow"] == ["interrupted"] * 4
+
+    assert len({(each.task_id, each.task["prompt"]) for each in server.summaries()}) == 3
+    assert len({each.task_id for each in server.summaries()}) == 3
 
     # The check can fail: slime's own normalisation takes the whole batch for one group.
     manager.custom_reward_post_process_func = None

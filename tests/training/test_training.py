@@ -7,6 +7,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ import transformers
 import trl
 from interpose import Prompt
 from interpose.integrations import _transformers
+from interpose.integrations.trl import Rollouts
 from policy import ADVANTAGES, GUARD, TASK, TOOLS, Policy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -51,6 +53,13 @@ def test_trl_trains_on_each_rollouts_largest_row(tmp_path, monkeypatch):
     ids, logprobs, advantages = (batch[name] for name in names)
     expected = {text: advantage for text, advantage in ADVANTAGES.items() if text != "Rude."}
     policy.check(zip(ids, batch["tool_mask"] * batch["completion_mask"], logprobs, advantages), 2, expected)
+
+
+@pytest.mark.parametrize("name, value", [("top_p", 0.9), ("top_k", 20), ("repetition_penalty", 1.1)])
+def test_a_setting_that_needs_vllm_is_refused_before_any_rollout(tmp_path, name, value):
+    config = trl.GRPOConfig(tmp_path, use_cpu=True, bf16=False, **{name: value})
+    with pytest.raises(ValueError, match="unset " + name):
+        Rollouts()(["Go."], SimpleNamespace(args=config))
 
 
 def test_a_batch_is_sampled_with_the_logprobs_of_each_prompt_alone():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import statistics
@@ -31,7 +32,7 @@ class Player:
         neutral = dict.fromkeys(("top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "logit_bias"))
         sampling = {**neutral, "repetition_penalty": 1.0, **sampling, **self._sampling}
         hide = [*self._options["hide"], *options.get("hide", ())]
-        return {**self._options, **options, "tasks": [_plain(task)], "n": n, "sampling": sampling, "hide": hide}
+        return {**self._options, **options, "tasks": [_named(task)], "n": n, "sampling": sampling, "hide": hide}
 
     def start(self, task: Mapping[str, Any], n: int, sampling: Mapping[str, Any], options: Mapping[str, Any]) -> Run:
         """Start a group of n rollouts, with further options of `Server.run`."""
@@ -48,9 +49,15 @@ class Player:
         return await _in_thread(lambda: Player(model_url, settings, hidden), undo=lambda player: player.server.close())
 
 
-def _plain(task: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a trainer's row as JSON has it. Arrays become lists, and what is no data becomes null."""
-    return dict(json.loads(json.dumps(dict(task), default=lambda value: getattr(value, "tolist", lambda: None)())))
+def _named(task: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a trainer's row as JSON has it. Without an ID it gets a hash of itself, the same in every epoch."""
+    text = json.dumps(dict(task), default=_plain)
+    return {"id": hashlib.sha256(text.encode()).hexdigest()[:12], **json.loads(text)}
+
+
+def _plain(value: Any) -> Any:
+    """An array becomes a list, and what is no data becomes null."""
+    return value.tolist() if hasattr(value, "tolist") else None
 
 
 def checked(group: list[Episode]) -> list[Episode]:

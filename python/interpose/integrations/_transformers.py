@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -11,13 +11,19 @@ import torch
 
 from .._generate import Generation, Prompt
 
+# The values that turn each setting off. A top_k of 1 is greedy sampling.
+_TAKEN = {
+    "top_p": [1],
+    "top_k": [-1, 0, 1],
+    "min_p": [0],
+    "repetition_penalty": [1],
+    "frequency_penalty": [0],
+    "presence_penalty": [0],
+}
+
 
 def generate(model: Any, end_tokens: Collection[int], prompts: list[Prompt]) -> list[Generation]:
     """Sample a batch. The rollouts of a group often have one prompt, so each different prompt is read only once."""
-    if any(
-        p.sampling.get("top_p", 1) < 1 or p.sampling.get("top_k", 0) > 1 or p.sampling.get("min_p") for p in prompts
-    ):
-        raise ValueError("without vLLM, interpose samples from the whole vocabulary: unset top_p, top_k and min_p")
     tensor = partial(torch.tensor, device=model.device)
     different = {ids: place for place, ids in enumerate(dict.fromkeys(tuple(p.token_ids) for p in prompts))}
     width = max(map(len, different))
@@ -47,6 +53,13 @@ def generate(model: Any, end_tokens: Collection[int], prompts: list[Prompt]) -> 
             ids, seen = ids[tensor(goes_on)], torch.nn.functional.pad(seen[kept], (0, 1), value=1)
             places = torch.arange(len(live), device=model.device)
     return [Generation(s, p, "stop" if s[-1] in end_tokens else "length") for s, p in zip(sampled, logprobs)]
+
+
+def check(sampling: Mapping[str, Any]) -> None:
+    """Refuse the settings that `generate` would pass over."""
+    for name, values in _TAKEN.items():
+        if sampling.get(name) not in (None, *values):
+            raise ValueError(f"without vLLM, interpose samples with a temperature alone: unset {name}")
 
 
 def _temperature(prompt: Prompt) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any
 from .. import _rows, trainers
 from .._engine import Engine
 from .._generate import Generation, Prompt
-from .._tasks import CHOOSING, SHAPING, Tasks, read_tasks, task_options
+from .._tasks import CHOOSING, SHAPING, Tasks, apart
 from ..records import Episode
 from ._player import Player, checked
 from ._trl_prompts import prompt_of, task_of
@@ -28,12 +27,9 @@ def dataset(tasks: Tasks, **options: Any) -> Any:
     """
     import datasets
 
-    choosing = options.keys() - set(SHAPING)
-    if choosing - set(CHOOSING) or (choosing and not isinstance(tasks, os.PathLike)):
+    if options.keys() - {*SHAPING, *CHOOSING}:
         raise TypeError(f"dataset takes {', '.join(SHAPING)}; and for a file, {', '.join(CHOOSING)}")
-    rows = read_tasks(tasks, task_options(options))
-    objects = [{"id": id, **task} for id, task in zip(rows.ids, rows.objects)] if rows.ids else rows.objects
-    of_run = {name: options[name] for name in SHAPING if name in options} | {"hide": list(rows.hidden)}
+    objects, of_run = apart(tasks, options)
     return datasets.Dataset.from_dict({"prompt": [prompt_of(task, of_run) for task in objects]})
 
 
@@ -59,18 +55,12 @@ class Rollouts:
 
     def play(self, prompts: Sequence[Any], trainer: Any) -> list[Episode]:
         """Return a finished rollout for each prompt, in order. Equal prompts that stand together are a group."""
+        sampling = self._sampling(trainer.args)
         if not self._player:
             self._player = Player(self._model_url(trainer), self._settings)
             self._opened.enter_context(self._player.server)
         self._player.server.set_version(trainer.state.global_step)
-        args = trainer.args
-        sampling = {
-            name: getattr(args, name) for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-        }
-        sampling["max_tokens"] = args.max_completion_length
-        if args.top_p < 1 or args.top_k or args.min_p:
-            _rows.warn_once("TRL takes no kept sets from a rollout_func: sample without top_p and top_k")
-        if trainer.model.training and len(prompts) % args.num_generations:
+        if trainer.model.training and len(prompts) % trainer.args.num_generations:
             _rows.warn_once("a group is split between processes, so a @group_reward sees each part alone")
 
         with ExitStack() as running:
@@ -82,6 +72,17 @@ class Rollouts:
                 runs.append(self._player.start(task, len(list(copies)), sampling, options))
                 running.callback(runs[-1].cancel)  # for when the trainer is interrupted
             return [episode for run in runs for episode in checked(list(run))]
+
+    def _sampling(self, args: Any) -> dict[str, Any]:
+        names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+        sampling = {name: getattr(args, name) for name in names} | {"max_tokens": args.max_completion_length}
+        if not args.use_vllm:
+            from . import _transformers
+
+            _transformers.check({**sampling, **self._settings.get("sampling", {})})
+        if args.top_p < 1 or args.top_k or args.min_p:
+            _rows.warn_once("TRL takes no kept sets from a rollout_func: sample without top_p and top_k")
+        return sampling
 
     def _model_url(self, trainer: Any) -> str:
         args = trainer.args

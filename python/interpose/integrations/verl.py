@@ -18,6 +18,8 @@ from ._player import Player, filled, response_start, rewarded
 
 __all__ = ["AgentLoop"]
 
+_NOT_OF_THE_TASK = ("raw_prompt", "session_id", "uid", "global_steps")
+
 # verl makes a loop for each rollout. Those of one worker and one entry of the file share a server.
 _players: dict[str, asyncio.Future[Player]] = {}
 _groups: Groups[list[Row]] = Groups()
@@ -35,7 +37,7 @@ class AgentLoop:
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
         is_v1 = "session_id" in row
-        task = {name: value for name, value in row.items() if name not in ("session_id", "raw_prompt")}
+        task = {name: value for name, value in row.items() if name not in _NOT_OF_THE_TASK}
         task["prompt"] = row["raw_prompt"]
         sampling = {name: value for name, value in sampling_params.items() if name != "logprobs"}
         if sampling.get("top_p", 1) < 1 or sampling.get("top_k", -1) > 0:
