@@ -35,7 +35,7 @@ func (p *Player) node(id *int) *conversation.Node {
 	n := parent.Child(e)
 	if n == nil {
 		tokens, prefix := p.restoreTokens(parent, was)
-		record := trace.Node{Branch: was.Branch, Hidden: was.Hidden, Served: was.Served, Tokens: tokens}
+		record := trace.Node{Branch: was.Branch, Agent: was.Agent, Hidden: was.Hidden, Served: was.Served, Tokens: tokens}
 		if p.cfg.Committed != nil {
 			record = asInherited(record, was)
 		}

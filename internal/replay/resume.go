@@ -193,7 +193,7 @@ func (p *Player) TakeOver() error {
 
 // asInherited completes the record of a successor's node.
 func asInherited(record, was trace.Node) trace.Node {
-	record.Sampled, record.Tokens, record.Agent, record.Replaces = was.Sampled, was.Tokens, was.Agent, was.Replaces
+	record.Sampled, record.Tokens, record.Replaces = was.Sampled, was.Tokens, was.Replaces
 	if record.Branch == trace.Replaced {
 		record.Branch = ""
 	}
