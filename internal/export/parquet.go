@@ -18,7 +18,9 @@ type table[Row any] struct {
 }
 
 func newTable[Row any](w io.Writer, opts ...parquet.WriterOption) *table[Row] {
-	return &table[Row]{GenericWriter: parquet.NewGenericWriter[Row](w, append(opts, parquet.Compression(&parquet.Zstd))...)}
+	// A page's statistics would repeat its least and greatest value, uncompressed. One may be many megabytes.
+	opts = append(opts, parquet.Compression(&parquet.Zstd), parquet.DataPageStatistics(false))
+	return &table[Row]{GenericWriter: parquet.NewGenericWriter[Row](w, opts...)}
 }
 
 // add takes a row whose lists and texts have this many bytes.
