@@ -17,7 +17,10 @@ from ._template import JSON, Refusal, Template
 
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")
 _PENALTIES = ("frequency_penalty", "presence_penalty", "repetition_penalty")
+_NOT_KEPT_TO = ("stop", "stop_token_ids", "min_tokens", "logit_bias", "bad_words")
 _ROUTING_OFFSET = "routed_experts_prompt_start"
+# interpose has a finished reply parsed without its last token, and some parsers need that. It comes back in this field.
+_LAST = "last_token_ids"
 
 
 class Engine:
@@ -71,8 +74,7 @@ class _Routes:
         if path == "/inference/v1/generate":
             return self._sample(request, rollout_id)
         if path == "/v1/chat/completions/derender":
-            chat = request["chat_request"]
-            return self._parse(chat, self._template.render(chat), request["generate_response"]["choices"][0])
+            return self._parse(request["chat_request"], request["generate_response"]["choices"][0])
         if path == "/tokenize":
             return {"count": len(self._template.render(request))}
         if path in ("/v1/models", "/health"):
@@ -83,21 +85,21 @@ class _Routes:
         rendered = self._render(request)
         generated = self._sample(rendered, rollout_id)
         choice = generated["choices"][0]
-        said = choice["token_ids"][:-1] if choice["finish_reason"] == "stop" else choice["token_ids"]
-        message = self._template.parse(request, rendered["token_ids"], said)
+        del choice[_LAST]
+        message = self._template.parse(request, rendered["token_ids"], choice["token_ids"])
         finish = choice["finish_reason"]
         if finish == "stop" and "tool_calls" in message:
             finish = "tool_calls"
         choices = [{**choice, "message": message, "finish_reason": finish}]
         return {**generated, "object": "chat.completion", "choices": choices, "prompt_token_ids": rendered["token_ids"]}
 
-    def _parse(self, request: JSON, prompt: list[int], choice: JSON) -> JSON:
-        message = self._template.parse(request, prompt, choice["token_ids"])
+    def _parse(self, request: JSON, choice: JSON) -> JSON:
+        message = self._template.parse(request, self._template.render(request), choice["token_ids"] + choice[_LAST])
         return {"choices": [{"index": 0, "message": message, "finish_reason": choice["finish_reason"]}]}
 
     def _render(self, request: JSON) -> JSON:
         asked = {
-            "stop": request.get("stop"),
+            **{name: request.get(name) for name in _NOT_KEPT_TO},
             "tool_choice": request.get("tool_choice") not in (None, "auto", "none"),
             "response_format": (request.get("response_format") or {}).get("type", "text") != "text",
         }
@@ -126,8 +128,13 @@ class _Routes:
 
         texts = self._template.texts(sampled)
         entries = [{"token": text, "logprob": float(logprob)} for text, logprob in zip(texts, made.logprobs)]
-        finish = "length" if made.finish_reason == "abort" and len(sampled) == max_tokens else made.finish_reason
+        finish = made.finish_reason
+        if finish == "abort" and sampled[-1:] == [self._template.end_token]:
+            finish = "stop"
+        elif finish == "abort" and len(sampled) == max_tokens:
+            finish = "length"
         choice = {"index": 0, "token_ids": sampled, "logprobs": {"content": entries}, "finish_reason": finish}
+        choice[_LAST] = sampled[-1:] if finish == "stop" else []
         if made.version is not None:
             choice["weight_versions"] = [{"version": str(made.version), "start": 0, "end": len(sampled)}]
         if made.kept_sets is not None:

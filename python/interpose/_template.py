@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ._rows import warn_once
+
 JSON = dict[str, Any]
 
 
@@ -30,6 +32,8 @@ class Template:
         self._lock = threading.Lock()
         self._options = options
         self._parse = parse_response
+        self.end_token: int | None = self._tokenizer.eos_token_id
+        self._special = {id: token.content for id, token in self._tokenizer.added_tokens_decoder.items() if token.special}
         if not self._parses():
             with suppress(ValueError):  # A model that gets no tools can do without.
                 add_response_schema(self._tokenizer)
@@ -56,14 +60,25 @@ class Template:
     def parse(self, request: JSON, prompt: list[int], sampled: list[int]) -> JSON:
         """Return the assistant message that was sampled. A call that cannot be parsed stays text."""
         with self._lock:
+            text = self._tokenizer.decode(sampled, skip_special_tokens=True)
             if not self._parses() or not sampled:
-                return {"role": "assistant", "content": self._tokenizer.decode(sampled, skip_special_tokens=True)}
+                return {"role": "assistant", "content": text}
             parsed = self._parse(self._tokenizer, sampled, prefix=prompt, tools=request.get("tools"))
-        message = {"role": "assistant", "content": parsed["content"]}
-        if reasoning := parsed.get("reasoning_content") or parsed.get("thinking"):
+        end = self._special.get(sampled[-1], "")  # A parser knows only the usual ones.
+        message = {"role": "assistant", "content": parsed["content"].removesuffix(end)}
+        reasoning = (parsed.get("reasoning_content") or parsed.get("thinking") or "").removesuffix(end)
+        if reasoning:
             message["reasoning_content"] = reasoning
-        if parsed.get("tool_calls"):
-            message["tool_calls"] = [_for_agent(call["function"]) for call in parsed["tool_calls"]]
+
+        calls, rest = parsed.get("tool_calls"), text.replace(reasoning, "", 1)
+        names = [tool["function"]["name"] for tool in request.get("tools") or ()]
+        if calls and request.get("tool_choice") == "none":
+            message["content"] = rest
+        elif calls:
+            message["tool_calls"] = [_for_agent(call["function"]) for call in calls]
+        elif not message["content"] and any(name in rest for name in names):
+            warn_once("a reply names a tool in a form that the parser passes over: see tokenizer.response_template")
+            message["content"] = rest
         return message
 
     def texts(self, ids: Sequence[int]) -> list[str]:

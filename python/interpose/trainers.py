@@ -48,11 +48,15 @@ def trl(rollouts: Iterable[Sequence[Row]], *, pad_token_id: int | None = None) -
 def verl(row: Row) -> dict[str, Any]:
     """Return the arguments of verl's `AgentLoopOutput`. Model versions that are numbers become its global steps.
 
-    verl scores a row without a reward itself. If the reward is missing because of a fault, the row is masked.
+    verl scores a row without a reward itself. That of a rollout which failed or was interrupted is masked.
     """
     fields = _shapes.verl(row, _rows.response_start(row))
     if row.reward is None and row.status in ("failed", "interrupted"):
         fields["response_mask"] = [0] * len(fields["response_mask"])
+    elif row.reward is None:
+        _rows.warn_once("verl will score a row that has no reward itself: leave the row out if your scorer failed")
+    if getattr(row, "kept_sets", None):
+        _rows.warn_once("verl takes no kept sets, so its logprobs are not those of top_p or top_k")
     return fields
 
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import re
 import urllib.error
 import urllib.request
 
 import pytest
 from interpose import AsyncServer, Engine, Generation, Server, ServerError
 from interpose._rows import experts
-from policy import CALL, TASK, Policy, load_tokenizer, routing
+from policy import CALL, TASK, TOOLS, Policy, load_tokenizer, routing
 
 PICTURE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]
 
@@ -89,13 +90,80 @@ def test_a_broken_call_is_an_answer_and_no_fault(call):
 
 @pytest.mark.parametrize(
     ("request_", "why"),
-    [({"messages": [{"role": "user", "content": PICTURE}]}, "picture"), ({"stop": ["x"]}, "--sampling stop=null")],
+    [
+        ({"messages": [{"role": "user", "content": PICTURE}]}, "picture"),
+        ({"stop": ["x"]}, "--sampling stop=null"),
+        ({"logit_bias": {"5": -100}}, "logit_bias"),
+    ],
 )
 def test_what_it_cannot_do_is_refused_by_name(request_, why):
     tokenizer = load_tokenizer()
     with Engine(saying(tokenizer, "Hi"), tokenizer) as engine, pytest.raises(urllib.error.HTTPError) as refusal:
         chat(engine, **request_)
     assert refusal.value.status == 400 and why in refusal.value.read().decode()
+
+
+# For each template, a call and an answer as its models write them. The last token of an answer is the usual end token.
+FAMILIES = {
+    "llama3_1": ['{"name": "bash", "parameters": {"command": "touch done"}}<|eot_id|>', "Solved.<|eot_id|>"],
+    "gptoss": [
+        ' to=functions.bash<|channel|>commentary json<|message|>{"command":"touch done"}<|call|>',
+        "<|channel|>final<|message|>Solved.<|return|>",
+    ],
+    "glm4moe": [
+        "<tool_call>bash\n<arg_key>command</arg_key>\n<arg_value>touch done</arg_value>\n</tool_call><|observation|>",
+        "Solved.<|user|>",
+    ],
+    "qwen3": [CALL + "<|im_end|>", "Solved.<|im_end|>"],
+}
+
+
+def tokenizer_of(family):
+    tokenizer, special = load_tokenizer(), re.findall(r"<\|\w+\|>", "".join(FAMILIES[family]))
+    tokenizer.add_special_tokens({"additional_special_tokens": special, "eos_token": special[-1]})
+    tokenizer.chat_template = (TOOLS / f"templates/trl/chat_templates/{family}.jinja").read_text()
+    return tokenizer
+
+
+def replying(tokenizer, texts, finish="stop"):
+    left = iter(texts)
+
+    def generate(prompt):
+        if prompt.max_tokens == 1:
+            return Generation([5], [-1], "length")
+        ids = tokenizer.encode(next(left))
+        return Generation(ids, [-1] * len(ids), finish)
+
+    return generate
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("sampling", [{}, {"top_k": 5}], ids=["by the chat route", "from ids"])
+def test_the_calls_of_each_family_are_run(family, sampling):
+    tokenizer = tokenizer_of(family)
+    with Engine(replying(tokenizer, FAMILIES[family]), tokenizer) as engine:  # noqa: SIM117
+        with Server.start(model_url=engine.url, engine="vllm") as server:
+            [episode] = server.run([{"prompt": "A", **TASK}], sampling=sampling, traces=True)
+    assert (episode.reward, episode.trace.messages()[-1]["content"]) == (1, "Solved.")
+
+
+@pytest.mark.parametrize(("end", "finish"), [("", "stop"), ("<|endoftext|>", "stop"), ("<|im_end|>", "abort")])
+def test_a_reply_is_whole_however_it_ended(end, finish):
+    tokenizer = load_tokenizer()
+    with Engine(replying(tokenizer, ["It is 42" + end], finish), tokenizer) as engine:  # noqa: SIM117
+        with Server.start(model_url=engine.url, engine="vllm") as server:
+            [episode] = server.run(["A"], harness="chat", sampling={"top_k": 5}, traces=True)
+    assert episode.trace.messages()[-1]["content"] == "It is 42"
+
+
+def test_a_call_that_is_not_to_run_or_is_not_understood_stays_text():
+    tokenizer = load_tokenizer()
+    with Engine(saying(tokenizer, CALL), tokenizer) as engine:
+        assert chat(engine, tool_choice="none") == {"role": "assistant", "content": CALL}
+    tokenizer = tokenizer_of("gptoss")
+    other_order = '<|channel|>commentary to=functions.bash json<|message|>{"command":"ls"}<|call|>'
+    with Engine(replying(tokenizer, [other_order]), tokenizer) as engine, pytest.warns(match="passes over"):
+        assert '"ls"' in chat(engine, tools=[{"function": {"name": "bash", "description": "Run."}}])["content"]
 
 
 def test_a_full_context_truncates_the_rollout():
