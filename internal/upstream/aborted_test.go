@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/rs/zerolog"
@@ -148,6 +149,81 @@ func TestRowsCarryKeptSetsOrAWarningIsGiven(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestABegunReplyOutlastsEmptyAborts(t *testing.T) {
+	engine := (&StandIn{Kind: "vllm", Next: always(Turn{Say: "a long reply", Aborts: []int{2, 0, 0, 0}})}).Start(t)
+	v := converse(t, connect(t, Config{URLs: []string{engine.URL}, Engine: "vllm", Retries: -1}))
+	if got := v.say("go").Reply.Message.Text(); got != "a long reply" {
+		t.Errorf("the reply is %q", got)
+	}
+}
+
+func TestAnEnginesOwnTopKIsWarnedOf(t *testing.T) {
+	for kind, defaults := range map[string][2]string{
+		"llamacpp": {"/props", `{"default_generation_settings": {"params": {"top_k": 40}}}`},
+		"vllm":     {"/v1/chat/completions/render", `{"token_ids": [1], "sampling_params": {"top_k": 20}}`},
+	} {
+		started := false
+		url := inFront(t, &StandIn{Kind: kind, Next: always(Turn{Say: "ab"})}, func(w http.ResponseWriter, r *http.Request, _ Object) bool {
+			asks := !started && r.URL.Path == defaults[0]
+			if asks {
+				io.WriteString(w, defaults[1])
+			}
+			return asks
+		})
+		c := connect(t, Config{URLs: []string{url}, Engine: kind})
+		started = true
+		log, v := logged(c), converse(t, c)
+		v.settings["top_k"] = 0
+		if v.say("go"); log.Len() > 0 {
+			t.Errorf("%s: with top_k turned off, the log has %s", kind, log)
+		}
+		delete(v.settings, "top_k")
+		if v.say("go on"); !strings.Contains(log.String(), "which tokens were kept") {
+			t.Errorf("%s: the log has %s", kind, log)
+		}
+	}
+}
+
+func TestOneRefusalOfKeptSetsConcernsOneTurn(t *testing.T) {
+	for _, refusal := range []string{"return_sampling_mask requires top_k=1", "Sampling support exceeds --sampling-mask-max-tokens=8"} {
+		url := inFront(t, &StandIn{Kind: "sglang", KeptSets: true, Next: always(Turn{Say: "ab"})}, func(w http.ResponseWriter, _ *http.Request, body Object) bool {
+			refuses := body["top_k"] == 5000.0 && body["return_sampling_mask"] == true
+			if refuses {
+				http.Error(w, refusal, http.StatusBadRequest)
+			}
+			return refuses
+		})
+		v := converse(t, connect(t, Config{URLs: []string{url}, Engine: "sglang"}))
+		for _, topK := range []int{5000, 5} {
+			v.settings["top_k"] = topK
+			if got := v.say("go").Tokens.KeptSets; (got != nil) != (topK == 5) {
+				t.Errorf("%s: with top_k %d the kept sets are %v", refusal, topK, got)
+			}
+		}
+	}
+}
+
+func TestAServerThatStartsLateHasItsRanks(t *testing.T) {
+	var isUp atomic.Bool
+	var rank atomic.Value
+	late := inFront(t, &StandIn{Kind: "vllm", Ranks: 2}, func(w http.ResponseWriter, r *http.Request, _ Object) bool {
+		if !isUp.Load() {
+			http.Error(w, "loading", http.StatusServiceUnavailable)
+			return true
+		}
+		if r.Header.Get("X-Session-Id") != "" {
+			rank.Store(r.Header.Get("X-Data-Parallel-Rank"))
+		}
+		return false
+	})
+	c := connect(t, Config{URLs: []string{late, (&StandIn{Kind: "vllm"}).Start(t).URL}, Engine: "vllm"})
+	isUp.Store(true)
+	c.watchers.Wait()
+	if mustSample(t, c.Route("a")); rank.Load() != "0" {
+		t.Errorf("the rank is %q", rank.Load())
 	}
 }
 

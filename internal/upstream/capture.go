@@ -313,6 +313,7 @@ func (c *call) record(ctx context.Context, got *capture, res *Result) {
 	if t.KeptSets == nil && c.truncates() {
 		c.warnOfNoKeptSets()
 	}
+	c.warnOfOtherMedia()
 	res.Tokens, res.Prefix = t, c.prefixOf(got.prompt.last, t, got.reply.FinishReason)
 }
 

@@ -247,3 +247,16 @@ func FuzzReadIDs(f *testing.F) {
 		}
 	})
 }
+
+func TestMediaThatARowCannotCarryIsWarnedOf(t *testing.T) {
+	c := connect(t, Config{URLs: []string{(&StandIn{Kind: "vllm", Next: always(Turn{Say: "ab"})}).Start(t).URL}, Engine: "vllm"})
+	log, v := logged(c), converse(t, c)
+	v.add(trace.Message{Role: trace.User, Content: trace.Content{{ImageURL: "data:image/png;base64,AA=="}}})
+	if v.say("go"); log.Len() > 0 {
+		t.Errorf("of a picture, the log has %s", log)
+	}
+	v.add(trace.Message{Role: trace.User, Content: trace.Content{{Opaque: []byte(`{"type":"video_url","video_url":{"url":"v"}}`)}}})
+	if v.say("go on"); !strings.Contains(log.String(), "video_url") {
+		t.Errorf("of a video, the log has %s", log)
+	}
+}

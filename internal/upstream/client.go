@@ -101,10 +101,11 @@ type Client struct {
 	maxReply  int64
 	gate      *gate
 
-	// Under token capture, these two are learnt at the start.
-	window    int      // the length of the context, or 0
-	tellsEnds bool     // endsTurn works
-	endTokens sync.Map // token id -> what endsTurn found
+	// Under token capture, these three are learnt at the start.
+	window    int            // the length of the context, or 0
+	tellsEnds bool           // endsTurn works
+	defaults  rawjson.Object // what readDefaults found
+	endTokens sync.Map       // token id -> what endsTurn found
 
 	mu      sync.Mutex // guards the servers' counts and health, and forms
 	servers []*server

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/interpose/interpose/internal/dialect"
 	"github.com/interpose/interpose/internal/rawjson"
@@ -21,13 +21,33 @@ func (c *call) truncates() bool {
 		(c.setting("top_k", 0) > 0 || c.setting("top_p", 1) < 1 || c.setting("min_p", 0) > 0)
 }
 
+// setting returns the request's value, or else the engine's default.
 func (c *call) setting(name string, otherwise float64) float64 {
-	if text, ok := c.out.Settings[name]; ok {
-		if value, err := strconv.ParseFloat(string(text), 64); err == nil {
+	for _, text := range []string{string(c.out.Settings[name]), string(c.defaults.Get(name))} {
+		if value, err := strconv.ParseFloat(text, 64); err == nil {
 			return value
 		}
 	}
 	return otherwise
+}
+
+// readDefaults returns the settings with which s samples a request that has none, if it says.
+// llama.cpp has a top_k of its own, and vLLM takes one from the model's generation_config.json.
+func (c *Client) readDefaults(ctx context.Context, s *server) (defaults rawjson.Object) {
+	switch c.engine {
+	case llamacpp:
+		_ = c.fetchJSON(ctx, request{url: s.root + "/props", timeout: checkTimeout}, func(v rawjson.Value) error {
+			defaults = slices.Clone(v.Get("default_generation_settings").Get("params")).Object()
+			return nil
+		})
+	case vllm:
+		probe := c.probe(ctx, s, nil)
+		clear(probe.out.Settings)
+		if r, err := vllm.splicer.render(ctx, probe, probe.out); err == nil {
+			defaults = r.rest.Get("sampling_params").Object()
+		}
+	}
+	return defaults
 }
 
 // mayGetKeptSets is true until the server has shown that it gives none.
@@ -53,14 +73,23 @@ func (c *call) sampleForKeptSets(ctx context.Context) (got *capture, err error) 
 	return got, err
 }
 
+// These read SGLang's refusals. It may give kept sets, and yet refuse a large top_k, or a set that has grown too large.
+var (
+	aboutKeptSets   = regexp.MustCompile(`(?i)sampling.mask`)
+	aboutOneRequest = regexp.MustCompile(`top_k|min_p|exceeds`)
+)
+
 // completeWithKeptSets is completeAfter that asks SGLang for kept sets. It gives them only under top-k.
 func (c *call) completeWithKeptSets(ctx context.Context, out *dialect.Outbound, shared int, got *capture) error {
 	if c.engine == sglang && c.mayGetKeptSets() && c.setting("top_k", 0) > 0 {
 		err := c.completeAfter(ctx, withSetting(out, "return_sampling_mask", "true"), shared, got)
-		if f := asFault(err); f == nil || !strings.Contains(f.text, "sampling_mask") {
+		f := asFault(err)
+		if f == nil || !aboutKeptSets.MatchString(f.text) {
 			return err
 		}
-		c.server.lacksKeptSets.Store(true)
+		if !aboutOneRequest.MatchString(f.text) {
+			c.server.lacksKeptSets.Store(true)
+		}
 	}
 	return c.completeAfter(ctx, out, shared, got)
 }

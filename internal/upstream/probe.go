@@ -65,15 +65,15 @@ func (c *Client) requireTokens(ctx context.Context) error {
 	if found == nil {
 		return fmt.Errorf("token capture: %s", c.clean(errs[0].Error()))
 	}
+	c.mu.Lock() // those that are down are being watched already
 	c.engine = found
+	c.mu.Unlock()
 	for i, s := range c.servers {
-		if errs[i] != nil {
-			continue
-		}
-		if ranks := c.countRanks(ctx, s); ranks > 1 {
-			s.ranks = make([]int, ranks)
+		if errs[i] == nil {
+			c.findRanks(ctx, s)
 		}
 	}
+	c.defaults = c.readDefaults(ctx, up)
 	// A router may give neither of these.
 	_, c.window, _ = c.listModels(ctx, up)
 	c.tellsEnds = found.hidesFinish && c.checkEnds(ctx, up) == nil

@@ -56,6 +56,11 @@ func (c *call) recover(ctx context.Context, f *fault) error {
 		t.updates++ // aborting and restarting are how engines take new weights
 		c.noteRetry(f)
 		return nil
+	case f.aborted && c.begun != nil && t.updates < maxUpdates:
+		t.updates++ // while the weights load, each further stretch may be aborted before its first token
+		c.noteRetry(f)
+		sleep(ctx, c.backoff(min(t.updates, 3)))
+		return ctx.Err()
 	}
 
 	// A 500 may be a refusal too, which shows when it comes again.

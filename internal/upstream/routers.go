@@ -26,10 +26,13 @@ func (c *Client) workersCure(ctx context.Context, s *server) string {
 // rankMetric is a line that vLLM's metrics have once for each data-parallel rank.
 var rankMetric = regexp.MustCompile(`(?m)^vllm:num_requests_running\{`)
 
-// countRanks returns how many data-parallel ranks are behind s, or 0 if it does not say.
-// Each has a cache of its own, so a rollout is kept on one.
-func (c *Client) countRanks(ctx context.Context, s *server) (ranks int) {
-	switch c.engine {
+// findRanks asks how many data-parallel ranks are behind s. Each has a cache of its own, so a rollout is kept on one.
+func (c *Client) findRanks(ctx context.Context, s *server) {
+	c.mu.Lock()
+	engine := c.engine
+	c.mu.Unlock()
+	var ranks int
+	switch engine {
 	case vllm:
 		_ = c.fetch(ctx, request{url: s.root + "/metrics", timeout: checkTimeout}, func(body []byte) error {
 			ranks = len(rankMetric.FindAllIndex(body, -1))
@@ -41,5 +44,9 @@ func (c *Client) countRanks(ctx context.Context, s *server) (ranks int) {
 			return nil
 		})
 	}
-	return min(max(ranks, 0), 1<<12)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ranks > 1 && s.rollouts == 0 { // those that are on it have their ranks
+		s.ranks = make([]int, min(ranks, 1<<12))
+	}
 }

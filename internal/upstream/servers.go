@@ -178,6 +178,7 @@ func (c *Client) watch(s *server) {
 			break
 		}
 	}
+	c.findRanks(c.life, s)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.down = false
