@@ -42,6 +42,12 @@ func (r *Runner) ScoreGroup(ctx context.Context, group []trace.Summary) ([]trace
 	}
 	group = slices.Clone(group)
 	for i, t := range traces {
+		if r.cfg.KeepGroupScores {
+			scores[i] = slices.DeleteFunc(scores[i], func(score trace.Score) bool {
+				_, has := t.Scores[score.Name]
+				return has
+			})
+		}
 		if err := r.cfg.Store.AddScores(t.ID, scores[i]...); err != nil {
 			return group, fmt.Errorf("store the scores of %s: %w", t.ID, err)
 		}

@@ -62,6 +62,8 @@ type Config struct {
 	Scorers []Scorer
 	// GroupScorers are run by [Runner.ScoreGroup], after those of the Server's environment.
 	GroupScorers []interception.GroupScorer
+	// KeepGroupScores makes [Runner.ScoreGroup] store only the scores that a rollout lacks.
+	KeepGroupScores bool
 	// Weights replaces the weights of the scores with these names.
 	Weights map[string]float64
 	// FaultReward, if set, is the reward in place of none when a scorer fails. It

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/google/uuid"
@@ -79,6 +80,12 @@ func (s *Store) ownerIsDead(id string) bool {
 	}
 	defer f.Close()
 	return unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil
+}
+
+// IsRecording reports whether any process has begun a rollout in the store, and still has it open.
+func (s *Store) IsRecording() (bool, error) {
+	owners, err := column[string](s.reads, `SELECT id FROM owners`)
+	return slices.ContainsFunc(owners, func(id string) bool { return !s.ownerIsDead(id) }), explain(err)
 }
 
 // recoverDead seals the rollouts of dead owners, each in a commit of its own so

@@ -16,10 +16,8 @@ import (
 type PruneOptions struct {
 	// DryRun changes nothing, and reports what would be done. It works on a read-only Store.
 	DryRun bool
-	// Spare, if not nil, says whether a rollout must stay although the filter selects it.
+	// Spare, if not nil, says whether a sealed rollout must stay although the filter selects it.
 	Spare func(trace.Summary) bool
-	// OnRemoved, if not nil, is given the ID of each rollout once it is gone.
-	OnRemoved func(id string)
 }
 
 // Pruned says what [Store.Prune] did.
@@ -41,7 +39,6 @@ const pruneBatch = 25 * time.Millisecond
 // victim is a rollout that is to be pruned.
 type victim struct {
 	row      int64
-	id       string
 	taskHash uint64
 }
 
@@ -62,8 +59,7 @@ func (s *Store) Prune(ctx context.Context, f Filter, opts PruneOptions) (Pruned,
 		return done, err
 	}
 	err = s.inBatches(ctx, func() (more bool, err error) {
-		var tried int
-		var removed []string
+		var tried, removed int
 		err = s.write(func(tx *writeTx) (err error) {
 			tried, removed, err = removeSome(tx, victims, knownUpTo)
 			return err
@@ -72,12 +68,7 @@ func (s *Store) Prune(ctx context.Context, f Filter, opts PruneOptions) (Pruned,
 			return false, err
 		}
 		victims = victims[tried:]
-		done.Removed += len(removed)
-		for _, id := range removed {
-			if opts.OnRemoved != nil {
-				opts.OnRemoved(id)
-			}
-		}
+		done.Removed += removed
 		return len(victims) > 0, nil
 	})
 	if err != nil {
@@ -126,7 +117,7 @@ func (s *Store) choose(ctx context.Context, f Filter, spare func(trace.Summary) 
 			case spare != nil && spare(summary):
 				stay.Spared++
 			default:
-				chosen[page[i]] = victim{page[i], summary.ID, rawjson.Hash(summary.Task)}
+				chosen[page[i]] = victim{page[i], rawjson.Hash(summary.Task)}
 			}
 		}
 	}
@@ -183,22 +174,22 @@ func forksFirst(chosen map[int64]victim, parents map[int64]int64) []victim {
 var errOlderWriter = errors.New("rollouts of format 1 are being added to the store; stop the older interpose, or let the merge finish, and prune again")
 
 // removeSome removes the first few victims. The uses of all rollouts up to the row knownUpTo are known.
-func removeSome(tx *writeTx, victims []victim, knownUpTo int64) (tried int, removed []string, err error) {
+func removeSome(tx *writeTx, victims []victim, knownUpTo int64) (tried, removed int, err error) {
 	var unknown bool
 	err = tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM rollouts WHERE n > ? AND format IS NULL)`, knownUpTo).Scan(&unknown)
 	if err != nil {
-		return 0, nil, err
+		return 0, 0, err
 	}
 	if unknown {
-		return 0, nil, errOlderWriter
+		return 0, 0, errOlderWriter
 	}
 	for began := time.Now(); tried < len(victims) && time.Since(began) < pruneBatch; tried++ {
 		gone, err := remove(tx, victims[tried])
 		if err != nil {
-			return 0, nil, err
+			return 0, 0, err
 		}
 		if gone {
-			removed = append(removed, victims[tried].id)
+			removed++
 		}
 	}
 	return tried, removed, nil

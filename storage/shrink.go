@@ -3,7 +3,6 @@ package storage
 import (
 	"context"
 	"fmt"
-	"slices"
 )
 
 // shrinkPages is how many free pages one commit gives back.
@@ -67,8 +66,8 @@ func (s *Store) shrinkByPages(ctx context.Context) (freed int64, err error) {
 // rewrite makes the file anew, in the form that can shrink by pages. That locks it for
 // long, so it is left as it is while any process records in it.
 func (s *Store) rewrite(before space) (freed, unused int64, err error) {
-	owners, err := column[string](s.reads, `SELECT id FROM owners`)
-	if err != nil || slices.ContainsFunc(owners, func(id string) bool { return !s.ownerIsDead(id) }) {
+	recording, err := s.IsRecording()
+	if err != nil || recording {
 		return 0, before.free, err
 	}
 	var after space

@@ -91,7 +91,7 @@ func (f *scoreFlags) score(cmd *cobra.Command, args []string) error {
 	if len(byRun) == 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "There is no rollout to score.")
 	}
-	cfg := rollout.Config{Store: store, Keep: keptWorkspaces(dbPath(cmd))}
+	cfg := rollout.Config{Store: store, Keep: keptWorkspaces(dbPath(cmd)), KeepGroupScores: f.missing}
 	for _, s := range scorers {
 		if f.missing {
 			s = s.onlyMissing()

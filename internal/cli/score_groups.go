@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/interpose/interpose/internal/ending"
+	"github.com/interpose/interpose/internal/transcript"
 	"github.com/interpose/interpose/rollout"
 	"github.com/interpose/interpose/storage"
 	"github.com/interpose/interpose/trace"
@@ -18,11 +19,14 @@ func (f *scoreFlags) rescoreGroups(cmd *cobra.Command, cfg rollout.Config, runne
 		if seen[r.id] {
 			continue
 		}
-		group, err := groupOf(cfg.Store, r.id)
+		group, pruned, err := groupOf(cfg.Store, r.id)
 		if err != nil {
 			return err
 		}
 		if !f.missing || lacksGroupScore(cfg, group) {
+			if pruned > 0 {
+				cmd.PrintErrf("warning: the group of %.8s is judged without %s that a prune removed\n", r.id, transcript.Count(pruned, "rollout"))
+			}
 			group, err = runner.ScoreGroup(cmd.Context(), group)
 		}
 		if err != nil {
@@ -41,21 +45,25 @@ func (f *scoreFlags) rescoreGroups(cmd *cobra.Command, cfg rollout.Config, runne
 	return outcome
 }
 
-// groupOf returns the rollouts that can be scored in the run and the group of this one.
-func groupOf(store *storage.Store, id string) (group []trace.Summary, _ error) {
+// groupOf returns the rollouts that can be scored in the run and the group of this one, and counts the pruned.
+func groupOf(store *storage.Store, id string) (group []trace.Summary, pruned int, _ error) {
 	one, err := store.Summary(id)
 	if err != nil || one.Group == "" {
-		return []trace.Summary{one}, err
+		return []trace.Summary{one}, 0, err
 	}
-	for s, err := range store.List(storage.Filter{Run: one.Run, Group: one.Group}) {
+	for s, err := range store.List(storage.Filter{Run: one.Run, Group: one.Group, WithPruned: true}) {
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		if s.Run == one.Run && s.Sealed && ending.Scorable(s.Ending) && !ending.IsUnscored(s) {
+		switch {
+		case s.Run != one.Run || !s.Sealed || !ending.Scorable(s.Ending) || ending.IsUnscored(s):
+		case s.Tombstone != nil:
+			pruned++
+		default:
 			group = append(group, s)
 		}
 	}
-	return group, nil
+	return group, pruned, nil
 }
 
 func lacksGroupScore(cfg rollout.Config, group []trace.Summary) bool {

@@ -1,11 +1,16 @@
 package cli
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/interpose/interpose/internal/ending"
 	"github.com/interpose/interpose/internal/storetest"
+	"github.com/interpose/interpose/storage"
+	"github.com/interpose/interpose/trace"
 )
 
 func countListed(t *testing.T, filters string) int {
@@ -23,6 +28,9 @@ func TestPrune(t *testing.T) {
 	}
 	onStore(t, "prune --score check", "no condition on a score")
 	os.Remove("interpose.toml")
+	for _, empty := range []string{"--run", "--task", "--status", "--search", "--score"} {
+		onStore(t, "prune --max-reward 1 "+empty+"=", empty+" is empty")
+	}
 
 	before := onStore(t, "export --format samples --advantages eventful", "exported")
 	if out := onStore(t, "prune --group group-1 --dry-run", silent); out != "would remove 8 rollouts\n" || countListed(t, "") != 61 {
@@ -41,9 +49,54 @@ func TestPrune(t *testing.T) {
 	id := storetest.Small(0).ID
 	os.MkdirAll("interpose.db-workspaces/"+id+"/src", 0o700)
 	os.MkdirAll("interpose.db-workspaces/another", 0o700)
+	os.MkdirAll("interpose.db-workspaces/"+storetest.Small(8).ID, 0o700) // as a prune that was killed leaves it
 	onStore(t, "prune "+id, silent)
 	if kept, _ := os.ReadDir("interpose.db-workspaces"); len(kept) != 1 || kept[0].Name() != "another" {
 		t.Errorf("the kept workspaces are %v", kept)
+	}
+}
+
+func TestTablesSayWhatWasPruned(t *testing.T) {
+	inStoreFolder(t)
+	onStore(t, "prune --group group-1", silent)
+	onStore(t, "export --format tables -o tables", "left out 8 rollouts: pruned")
+}
+
+func TestPruneKeepsWhatWaitsForItsScores(t *testing.T) {
+	t.Chdir(t.TempDir())
+	server, err := storage.Open("interpose.db", storage.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, promise := range []trace.Score{ending.UnscoredScore("solved"), ending.WaitingScore("rank")} {
+		rollout := storetest.Small(i)
+		if err := errors.Join(storetest.Put(server, rollout), server.AddScores(rollout.ID, promise)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	onStore(t, "prune --older-than 1h", "^kept 2 rollouts: not yet scored")
+	server.Close()
+	if out := onStore(t, "prune --older-than 1h", silent); !strings.HasPrefix(out, "removed 2") {
+		t.Errorf("with nobody left to score them, it said %q", out)
+	}
+}
+
+func TestPruneDoesWhatItsDryRunSaidAfterACrash(t *testing.T) {
+	t.Chdir(t.TempDir())
+	crashed, err := storage.Open("interpose.db", storage.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer crashed.Close()
+	rollout := storetest.Small(0)
+	rollout.Ending, rollout.Scores = trace.Ending{Status: trace.Open}, nil
+	if err := storetest.Put(crashed, rollout); err != nil {
+		t.Fatal(err)
+	}
+	owners, _ := filepath.Glob("interpose.db-owner-*")
+	os.Remove(owners[0])
+	for _, flags := range []string{"--dry-run", ""} {
+		onStore(t, "prune --older-than 1h "+flags, "^kept 1 rollout: still open")
 	}
 }
 

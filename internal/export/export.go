@@ -98,6 +98,8 @@ func Write(ctx context.Context, w io.Writer, store *storage.Store, opts Options)
 // exportAll gives put each record.
 func exportAll(ctx context.Context, store *storage.Store, opts Options, put func(any) error) (Report, error) {
 	e := &exporter{Options: opts, store: store, groups: map[string]groupRewards{}}
+	// Rates that are taken from tables change with each prune, so the report counts what is gone.
+	opts.Filter.WithPruned = opts.Format == Tables
 	for summary, err := range store.List(opts.Filter) {
 		if err == nil {
 			err = ctx.Err()
@@ -114,6 +116,10 @@ func exportAll(ctx context.Context, store *storage.Store, opts Options, put func
 
 func (e *exporter) export(summary trace.Summary, put func(any) error) error {
 	e.trace = &trace.Trace{Summary: summary}
+	if summary.Tombstone != nil {
+		e.leaveOut("rollout", "pruned")
+		return nil
+	}
 	if !summary.Sealed && e.Format != Trace && len(e.Filter.IDs) == 0 && !slices.Contains(e.Filter.Statuses, trace.Open) {
 		e.leaveOut("rollout", "still open")
 		return nil
@@ -129,7 +135,7 @@ func (e *exporter) export(summary trace.Summary, put func(any) error) error {
 		return nil //nolint:nilerr // the report has it, and the rest is worth having
 	}
 	e.trace = t
-	if t.Superseded && e.Format != Trace && e.Format != Tables {
+	if t.Superseded && e.Format != Trace {
 		e.leaveOut("rollout", "cut short, and its turns are in the one that continues it")
 		return nil
 	}

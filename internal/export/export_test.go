@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"reflect"
@@ -169,6 +170,21 @@ func TestAdvantagesCountEachRolloutOnce(t *testing.T) {
 	want(t, advantages(storage.Filter{MinReward: new(3.0)}), "[a0:1 a0:1 a0:1]")
 	must(store.Prune(t.Context(), storage.Filter{IDs: []string{"a0"}}, storage.PruneOptions{}))
 	want(t, advantages(storage.Filter{Group: "a"}), "[a1:-1 a2:0 a3:<nil>]")
+}
+
+func TestParquetKeepsALongValueOnlyInItsCompressedPage(t *testing.T) {
+	rollout := storetest.Small(0)
+	rollout.Nodes[2].Message.Content = trace.Text(strings.Repeat("FAIL\n", 1<<18))
+	var calls bytes.Buffer
+	files := map[string]io.Writer{}
+	for _, name := range export.TableNames {
+		files[name] = io.Discard
+	}
+	files["tool_calls"] = &calls
+	must(export.WriteTables(t.Context(), files, storeOf(t, rollout), storage.Filter{}))
+	if calls.Len() > 1<<16 {
+		t.Errorf("one result that compresses well took %d bytes", calls.Len())
+	}
 }
 
 func TestParquetHasTheColumnsOfSamples(t *testing.T) {

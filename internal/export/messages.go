@@ -3,6 +3,7 @@ package export
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 
 	"github.com/interpose/interpose/trace"
 )
@@ -31,7 +32,7 @@ type chatMessage struct {
 	Name      string        `json:"name,omitempty"`
 	Reasoning string        `json:"reasoning_content,omitempty"`
 	// Thinking is Reasoning again, under the name that some templates read.
-	Thinking   string     `json:"thinking,omitempty"`
+	Thinking   *string    `json:"thinking,omitempty"`
 	ToolCalls  []chatCall `json:"tool_calls,omitempty"`
 	ToolCallID string     `json:"tool_call_id,omitempty"`
 	// Weight is 0 on an assistant turn that is not this line's to learn from.
@@ -73,6 +74,9 @@ func (e *exporter) chats(yield func(any) bool) {
 			e.leaveOut("conversation", "the arguments of a tool call are not a JSON object, which chat templates need")
 			continue
 		}
+		if slices.ContainsFunc(c, func(n trace.Node) bool { return isCrowded(n.Message) || len(n.Message.ToolCalls) > 1 }) {
+			e.note("conversation", "kept %s with ", "a turn that the templates of gpt-oss and Llama 3 cannot show whole")
+		}
 		line := chat{
 			RolloutID: t.ID, Group: t.Group, Branch: branch, Status: t.Status, Reward: (*decimal)(t.RewardOf(c.last().Agent)), Messages: messages, Tools: c.tools(calls),
 			Agent: c.last().Agent, Model: cmp.Or(calls[c.last().ID].NamedModel, calls[c.last().ID].Model), TaskID: t.TaskID, Run: t.Run, Scores: decimalsByName(t.Scores),
@@ -89,6 +93,11 @@ func (e *exporter) chats(yield func(any) bool) {
 	}
 }
 
+// isCrowded reports whether a turn has reasoning, text and a call, which gpt-oss's template refuses.
+func isCrowded(m trace.Message) bool {
+	return m.Reasoning != "" && m.Text() != "" && len(m.ToolCalls) > 0
+}
+
 func chatMessages(c conversation, given map[int]bool) (messages []chatMessage, ok bool) {
 	for _, n := range c {
 		m := n.Message
@@ -100,8 +109,11 @@ func chatMessages(c conversation, given map[int]bool) (messages []chatMessage, o
 			}
 			out.ToolCalls = append(out.ToolCalls, chatCall{cmp.Or(call.NativeID, call.ID), "function", chatFunction{call.Name, arguments}})
 		}
-		if out.ToolCalls == nil || m.Text() == "" { // gpt-oss's template refuses a call that has both text and thinking
-			out.Thinking = m.Reasoning
+		if m.Reasoning != "" {
+			out.Thinking = new(m.Reasoning)
+		}
+		if isCrowded(m) {
+			out.Thinking = new("") // if it were absent, transformers would fill it in
 		}
 		if m.Role == trace.Assistant && (!n.Sampled || given[n.ID]) {
 			out.Weight = new(0)

@@ -61,7 +61,8 @@ type Plan struct {
 	tasks   *spool
 	earlier earlier
 	groups  *groups
-	release func()
+	// releases give up the plan's locks.
+	releases []func()
 }
 
 // Result is a finished rollout.
@@ -106,7 +107,7 @@ func (h *Host) newPlan(spec Spec) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Plan{Name: spec.Name, host: h, spec: spec, shared: shared, tasks: spool, release: func() {}}, nil
+	return &Plan{Name: spec.Name, host: h, spec: spec, shared: shared, tasks: spool}, nil
 }
 
 func (p *Plan) prepare(ctx context.Context) (err error) {
@@ -114,11 +115,13 @@ func (p *Plan) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	release, err := claim(p.host.Store, p.spec)
-	if err != nil {
-		return err
+	for _, take := range []func(*storage.Store, Spec) (func(), error){claim, holdParent} {
+		release, err := take(p.host.Store, p.spec)
+		if err != nil {
+			return err
+		}
+		p.releases = append(p.releases, release)
 	}
-	p.release = release
 	p.groups = p.newGroups()
 	p.earlier, err = p.findEarlier(ctx)
 	if err != nil {
@@ -288,5 +291,7 @@ func (p *Plan) deliver(result Result, report func(Result) error) error {
 // Close frees the tasks, and lets the run be resumed.
 func (p *Plan) Close() {
 	p.tasks.close()
-	p.release()
+	for _, release := range p.releases {
+		release()
+	}
 }

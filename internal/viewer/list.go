@@ -27,9 +27,7 @@ func (v *Viewer) filter(c echo.Context) (storage.Filter, error) {
 		Interceptor: c.QueryParam("interceptor"), ModelVersion: c.QueryParam("version"), ForkedFrom: c.QueryParam("parent"),
 		Search: c.QueryParam("q"), Limit: maxListed,
 	}
-	if condition := c.QueryParam("score"); condition != "" {
-		f.Scores = []string{condition}
-	}
+	f.Scores = slices.DeleteFunc(slices.Clone(c.QueryParams()["score"]), func(condition string) bool { return condition == "" })
 	f.Sort, f.Descending = strings.CutPrefix(c.QueryParam("sort"), "-")
 	if status := c.QueryParam("status"); status != "" {
 		f.Statuses = []trace.Status{trace.Status(status)}

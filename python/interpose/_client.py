@@ -424,14 +424,26 @@ class Run:
             episode = replace(episode, index=self._indexes[episode.index])
         if episode.tombstone:
             return episode
-        trace = self._server.trace(episode.id) if self._traces else None
-        return replace(episode, rows=self._server.rows(episode.id), trace=trace)
+        try:
+            trace = self._server.trace(episode.id) if self._traces else None
+            return replace(episode, rows=self._server.rows(episode.id), trace=trace)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            with closing(self._results()) as lines:  # It may have been pruned since its result was sent.
+                again = next(lines)
+            if not again.get("tombstone"):
+                raise
+            return self._episode(again)
+
+    def _results(self) -> Generator[Any, None, None]:
+        return self._server._http.lines(f"/api/runs/{self.id}/results?from={self._received}")
 
     def _follow(self) -> Generator[Episode, None, None]:
         http = self._server._http
         while self._received < self.total:
             try:
-                with closing(http.lines(f"/api/runs/{self.id}/results?from={self._received}")) as lines:
+                with closing(self._results()) as lines:
                     for line in lines:
                         episode = self._episode(line)
                         self._received += 1

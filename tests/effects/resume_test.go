@@ -268,6 +268,8 @@ func resumeContract(t *testing.T, harness string) {
 	l.equal("the last", []any{outcome(last), last.Turns, last.ResumedFrom, last.Group}, []any{"completed 1", 5, all[1].ID, all[0].Group})
 	exported, _ := l.interpose(0, "export", "--format", "messages")
 	l.equal("transcripts", strings.Count(exported, "\n"), 1)
+	_, said := l.interpose(0, "export", "--format", "tables", "-o", "tables")
+	l.equal("the tables have it once", strings.Contains(said, "left out 2 rollouts: cut short"), true)
 	l.equal("model calls, with the one that was cut off", len(l.model.Requests()), 6)
 }
 

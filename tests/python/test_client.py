@@ -428,6 +428,18 @@ def test_rows_and_summaries_come_one_at_a_time(server):
     assert asyncio.run(gather()) == (rollout.rows(), [])
 
 
+def test_a_prune_does_not_end_a_loop_that_is_behind(server):
+    from interpose._embedded import binary
+
+    run = server.run(SCORED, n=2)
+    while len([each for each in server.summaries() if each.reward is not None]) < 4:
+        pass
+    episodes = iter(run)
+    assert next(episodes).rows
+    subprocess.run([binary(), "prune", "--status", "completed"], check=True)
+    assert [bool(episode.tombstone) for episode in episodes] == [True] * 3
+
+
 def test_a_pruned_episode_keeps_its_reward_and_is_not_run_again(server):
     from interpose._embedded import binary
 
