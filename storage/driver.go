@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/mattn/go-sqlite3"
+
+	"github.com/interpose/interpose/internal/search"
 )
 
 // connect returns a pool of connections. Each runs the setup statements when it opens.
@@ -18,7 +20,10 @@ func connect(path, params string, setup ...string) (*sql.DB, error) {
 	name := "file://" + (&url.URL{Path: path}).EscapedPath() + "?_mutex=no&" + params
 	hook := func(conn *sqlite3.SQLiteConn) error {
 		_, err := conn.Exec(strings.Join(setup, ";"), nil)
-		return err
+		if err != nil {
+			return err
+		}
+		return conn.RegisterFunc("holds", search.Holds, true)
 	}
 	return sql.OpenDB(connector{name, &sqlite3.SQLiteDriver{ConnectHook: hook}}), nil
 }

@@ -101,7 +101,7 @@ func (s *Store) where(f Filter) (condition string, args []any, err error) {
 		if len(query) >= search.LeastOfID {
 			byID = "instr(id, ?) = 1 OR instr(run, ?) = 1"
 		}
-		add(true, "(n"+inList+" OR "+byID+" OR task_id = ? OR reason != '' AND instr(lower(reason), lower(?)))",
+		add(true, "(n"+inList+" OR "+byID+" OR task_id = ? OR reason != '' AND holds(reason, ?))",
 			rows, query, query, query, query)
 	}
 	return strings.Join(terms, " AND "), args, nil

@@ -114,7 +114,7 @@ func (s *Store) Unindexed() (int, error) {
 
 // recordMark tells a record from the one of that number in another store. It starts
 // with the version of the rule for words, so that an index by another rule is built anew.
-const recordMark = `SELECT '2 ' || rollouts.id || ' ' || started || ' ' || length(data)
+const recordMark = `SELECT '3 ' || rollouts.id || ' ' || started || ' ' || length(data)
 	FROM records JOIN rollouts ON rollouts.n = rollout WHERE records.n = ?`
 
 // indexedUpTo returns the last record indexed, or 0 if the index is empty or
@@ -236,7 +236,7 @@ func (s *Store) textsAfter(done int64) (texts map[int64][]string, last int64, er
 // texts returns what is indexed. System prompts are not: they would match
 // every rollout, and be most of the index.
 func (r *record) texts() (texts []string) {
-	for _, text := range search.Texts(r.Nodes, r.ToolCalls, r.ModelCalls, r.Receipts) {
+	for _, text := range search.Texts(r.Nodes, r.ToolCalls, r.ModelCalls, r.Receipts, r.Files) {
 		if !text.System {
 			texts = append(texts, text.Text)
 		}

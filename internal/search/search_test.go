@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/interpose/interpose/trace"
 )
 
 func TestAPhraseIsFoundAsTheTextSpellsIt(t *testing.T) {
@@ -16,11 +18,22 @@ func TestAPhraseIsFoundAsTheTextSpellsIt(t *testing.T) {
 		{`"two lines"`, "over two\n  lines", "two\n  lines"},
 		{`"a a b"`, "a a a b", "a a b"},
 		{"relative*", "RelativeDelta, relatives", "RelativeDelta|relatives"},
+		{"failed", "1 \x1b[1;31mFAILED\x1b[0m", "FAILED"},
 		{"cat", "concatenate", ""},
 		{"οδος", "ΟΔΌΣ", "ΟΔΌΣ"},
 	} {
 		if got := strings.Join(Parse(tc.query)[0].In(tc.text), "|"); got != tc.want {
 			t.Errorf("%s in %q: %q, want %q", tc.query, tc.text, got, tc.want)
+		}
+	}
+}
+
+func TestTheEscapesOfAResultAreReadOnlyInJSON(t *testing.T) {
+	for result, want := range map[string]bool{`{"name": "a\nZebra"}`: true, `r\u00e9sum\u00e9\nZebra`: true, `C:\nZebra`: false} {
+		nodes := []trace.Node{{Message: trace.Message{Role: trace.Tool, Content: trace.Text(result)}}}
+		found := slices.ContainsFunc(Texts(nodes, nil, nil, nil, nil), func(text Text) bool { return Parse("zebra")[0].In(text.Text) != nil })
+		if found != want {
+			t.Errorf("in %s: %v", result, found)
 		}
 	}
 }

@@ -18,7 +18,7 @@ type Text struct {
 }
 
 // Texts returns what is searched of these parts of a trace.
-func Texts(nodes []trace.Node, calls []trace.LedgerEntry, modelCalls []trace.ModelCall, receipts []trace.Receipt) (texts []Text) {
+func Texts(nodes []trace.Node, calls []trace.LedgerEntry, modelCalls []trace.ModelCall, receipts []trace.Receipt, steps []trace.FileStep) (texts []Text) {
 	var at Text
 	add := func(all ...string) {
 		for _, at.Text = range all {
@@ -33,6 +33,9 @@ func Texts(nodes []trace.Node, calls []trace.LedgerEntry, modelCalls []trace.Mod
 		}
 		at.System = m.Role == trace.System
 		add(m.Text(), m.Reasoning)
+		if text := m.Text(); m.Role == trace.Tool && strings.Contains(text, `\`) && looksLikeJSON.MatchString(text) {
+			add(unescaped(text))
+		}
 		for _, call := range m.ToolCalls {
 			add(call.Name, unescaped(call.Arguments))
 		}
@@ -56,22 +59,35 @@ func Texts(nodes []trace.Node, calls []trace.LedgerEntry, modelCalls []trace.Mod
 	}
 	for _, receipt := range receipts {
 		at = Text{Node: receipt.Node, Call: receipt.ToolCallID}
-		add(receipt.Reason, receipt.Error)
+		add(receipt.Reason, receipt.Error, receipt.Mask)
 		for _, m := range receipt.Dropped {
 			addMessage(&m)
+		}
+	}
+	for _, step := range steps {
+		if len(step.Calls) == 0 {
+			continue // the setup's, which no call shows
+		}
+		at = Text{Call: step.Calls[0]}
+		add(step.Touched...)
+		for _, edit := range step.Edits {
+			add(edit.Path)
 		}
 	}
 	return texts
 }
 
+// looksLikeJSON tells a result whose backslashes may be escapes from one such as C:\temp.
+var looksLikeJSON = regexp.MustCompile(`(?m)^\s*[\[{]*\s*"|\\u[0-9a-fA-F]{4}`)
+
 var escapes = regexp.MustCompile(`(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+`)
 
-// unescaped returns a call's arguments with the characters that their escapes stand for.
-func unescaped(arguments string) string {
-	if !strings.Contains(arguments, `\`) {
-		return arguments
+// unescaped returns JSON text with the characters that its escapes stand for.
+func unescaped(raw string) string {
+	if !strings.Contains(raw, `\`) {
+		return raw
 	}
-	return escapes.ReplaceAllStringFunc(arguments, func(run string) (text string) {
+	return escapes.ReplaceAllStringFunc(raw, func(run string) (text string) {
 		_ = json.Unmarshal([]byte(`"`+run+`"`), &text) // the pattern matches only what is valid
 		return text
 	})
@@ -90,7 +106,7 @@ func InSummary(query string, s trace.Summary) string {
 		return "run"
 	case s.TaskID == query:
 		return "task"
-	case strings.Contains(strings.ToLower(s.Reason), strings.ToLower(query)):
+	case Holds(s.Reason, query):
 		return "ending"
 	}
 	return ""

@@ -6,6 +6,7 @@ package search
 
 import (
 	"iter"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -23,12 +24,18 @@ var unspaced = []*unicode.RangeTable{
 	unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul, unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar,
 }
 
+// colour is a terminal's code, whose last letter would join the word after it.
+var colour = regexp.MustCompile(`^\x1b\[[0-9;?]{0,64}[A-Za-z]`)
+
 func words(text string) iter.Seq[word] {
 	return func(yield func(word) bool) {
 		var w word
 		alone := false // w is a character of a script without spaces
 		for at := 0; at < len(text); {
 			r, size := utf8.DecodeRuneInString(text[at:])
+			if r == '\x1b' {
+				size = max(size, len(colour.FindString(text[at:])))
+			}
 			isMark := r >= utf8.RuneSelf && unicode.IsMark(r)
 			isLetter := unicode.IsLetter(r) || unicode.IsNumber(r)
 			standsAlone := r >= utf8.RuneSelf && isLetter && unicode.In(r, unspaced...)
@@ -80,6 +87,12 @@ func Document(texts []string) string {
 		}
 	}
 	return b.String()
+}
+
+// Holds reports whether a short text has the query's words in a row. The first and the last may be parts of words.
+func Holds(text, query string) bool {
+	sought := strings.TrimSuffix(Document([]string{query}), " ¶ ")
+	return sought != "" && strings.Contains(Document([]string{text}), sought)
 }
 
 // Phrase is words that must follow each other.

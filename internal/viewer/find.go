@@ -35,7 +35,7 @@ func (v *Viewer) find(c echo.Context) error {
 	if whole := map[string]string{"task": t.TaskID, "ending": t.Reason}[f.Summary]; whole != "" {
 		spellings[whole] = true
 	}
-	for _, text := range search.Texts(t.Nodes, t.ToolCalls, t.ModelCalls, t.Receipts) {
+	for _, text := range search.Texts(t.Nodes, t.ToolCalls, t.ModelCalls, t.Receipts, t.Files) {
 		var here []string
 		for _, phrase := range phrases {
 			here = append(here, phrase.In(text.Text)...)
