@@ -13,6 +13,9 @@ import (
 
 // Credit is what the forks of one rollout say of its turns.
 type Credit struct {
+	// Counted holds the IDs of the forks behind each turn's value.
+	Counted map[int][]string `json:"-"`
+
 	ID string `json:"id"`
 	// ModelVersion is that of the forks which count.
 	ModelVersion string `json:"model_version"`

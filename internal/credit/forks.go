@@ -18,10 +18,10 @@ var ErrNotOfRun = errors.New("that run has no fork of the rollout")
 // fork is what is needed of one. A tombstone has all of it.
 type fork struct {
 	kind
-	run, seed string
-	turn      int
-	reward    *float64
-	open      bool
+	id, run, seed string
+	turn          int
+	reward        *float64
+	open          bool
 	// sampled is false if the rollout was over when its turns had been replayed. Then no model had a part in it.
 	sampled bool
 }
@@ -47,8 +47,8 @@ func Measure(store *storage.Store, parent *trace.Trace, runName string) (Credit,
 		return Credit{}, ErrNotOfRun
 	}
 
-	rewards, leftOut := gather(forks, chosen)
-	c := Credit{ID: parent.ID, ModelVersion: chosen.version, Values: addEnding(estimate(rewards), parent), Warnings: leftOut}
+	rewards, counted, leftOut := gather(forks, chosen)
+	c := Credit{ID: parent.ID, ModelVersion: chosen.version, Values: addEnding(estimate(rewards), parent), Warnings: leftOut, Counted: counted}
 	if found && own.conditions != "" && chosen.conditions != own.conditions {
 		c.Warnings = append(c.Warnings, "the forks that count were made with another model or other settings than the rollout")
 	}
@@ -66,7 +66,7 @@ func readForks(store *storage.Store, parent *trace.Trace) ([]fork, error) {
 		if err != nil {
 			return nil, err
 		}
-		f := fork{run: s.Run, turn: s.ForkedFrom.Turn, reward: s.Reward, open: !s.Sealed, sampled: s.Turns > 0}
+		f := fork{id: s.ID, run: s.Run, turn: s.ForkedFrom.Turn, reward: s.Reward, open: !s.Sealed, sampled: s.Turns > 0}
 		f.version = s.ModelVersion
 		f.conditions, f.seed = run.DrawnUnder(s)
 		if f.conditions == "" && f.turn == last && !f.sampled {
@@ -123,8 +123,8 @@ func coverage(forks []fork, k kind) (turns int, changes, sampled bool) {
 	return len(rewarded), changes, sampled
 }
 
-// gather returns the rewards that count at each turn, and a sentence for each reason why some forks do not.
-func gather(forks []fork, chosen kind) (rewards map[int][]float64, leftOut []string) {
+// gather returns the rewards that count at each turn, the IDs of their forks, and a sentence for each reason why some forks do not.
+func gather(forks []fork, chosen kind) (rewards map[int][]float64, counted map[int][]string, leftOut []string) {
 	// The forks that finish first are the short ones, so a turn has no value until all have.
 	running := map[int]bool{}
 	for _, f := range forks {
@@ -137,7 +137,7 @@ func gather(forks []fork, chosen kind) (rewards map[int][]float64, leftOut []str
 	drawn := map[draw]bool{}
 	var reasons []string
 	counts := map[string]int{}
-	rewards = map[int][]float64{}
+	rewards, counted = map[int][]float64{}, map[int][]string{}
 	for _, f := range forks {
 		var reason string
 		switch {
@@ -158,6 +158,7 @@ func gather(forks []fork, chosen kind) (rewards map[int][]float64, leftOut []str
 		if reason == "" {
 			drawn[draw{f.turn, f.seed}] = true
 			rewards[f.turn] = append(rewards[f.turn], *f.reward)
+			counted[f.turn] = append(counted[f.turn], f.id)
 			continue
 		}
 		if counts[reason] == 0 {
@@ -169,7 +170,7 @@ func gather(forks []fork, chosen kind) (rewards map[int][]float64, leftOut []str
 	for _, reason := range reasons {
 		leftOut = append(leftOut, fmt.Sprintf("left out %s %s", transcript.Count(counts[reason], "fork"), reason))
 	}
-	return rewards, leftOut
+	return rewards, counted, leftOut
 }
 
 // addEnding adds the turn at which an interceptor ended parent, if the turn before it has a value.

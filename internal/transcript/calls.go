@@ -41,6 +41,9 @@ func (p *printer) call(call trace.ToolCall, node int) {
 	for _, change := range entry.Changes {
 		effects = append(effects, fmt.Sprintf("%s %q", change.Kind, change.Path))
 	}
+	if count := p.together[call.ID]; count > 0 && effects != nil {
+		effects = slices.Insert(effects, 0, fmt.Sprintf("by %d calls together:", count))
+	}
 	p.text("    ", dim, strings.Join(effects, "\n"))
 	if result := entry.Result; result != nil {
 		p.line(p.say(cyan, "    result"))

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/interpose/interpose/internal/conversation"
+	"github.com/interpose/interpose/internal/files"
 	"github.com/interpose/interpose/trace"
 )
 
@@ -57,6 +58,7 @@ type printer struct {
 	inText   map[int][]trace.ToolCall
 	sampling map[int]trace.ModelCall
 	turns    map[int]int
+	together map[string]int
 	// receipts holds the interventions that are yet to be printed.
 	receipts map[place][]trace.Receipt
 	clipped  bool
@@ -72,7 +74,8 @@ type place struct {
 // Write prints a labelled trace: its summary, and then its branches, main first.
 func Write(w io.Writer, t *trace.Trace, opts Options) error {
 	p := &printer{
-		Options: opts, out: bufio.NewWriter(w), trace: t, calls: map[string]trace.LedgerEntry{},
+		together: files.Together(t.Files),
+		Options:  opts, out: bufio.NewWriter(w), trace: t, calls: map[string]trace.LedgerEntry{},
 		sampling: map[int]trace.ModelCall{}, turns: map[int]int{}, receipts: map[place][]trace.Receipt{},
 		inText: conversation.CallsInText(t),
 	}

@@ -25,8 +25,13 @@ type edit struct {
 	Undiffed string `json:"undiffed,omitempty"`
 }
 
-// editsByCall returns the edits behind each call's changes.
-func editsByCall(t *trace.Trace) map[string][]edit {
+// callEdits holds the edits behind a call's changes. Together is from [files.Together].
+type callEdits struct {
+	Files    []edit `json:"files,omitempty"`
+	Together int    `json:"together,omitempty"`
+}
+
+func editsByCall(t *trace.Trace) map[string]callEdits {
 	steps := map[string][]trace.FileStep{}
 	for _, step := range t.Files {
 		if step.Kind == files.Setup || step.Kind == files.Undo {
@@ -36,9 +41,10 @@ func editsByCall(t *trace.Trace) map[string][]edit {
 			steps[call] = append(steps[call], step)
 		}
 	}
-	stored := files.Stored(t.Files)
-	edits := map[string][]edit{}
+	stored, together := files.Stored(t.Files), files.Together(t.Files)
+	edits := map[string]callEdits{}
 	for call, steps := range steps {
+		own := callEdits{Together: together[call]}
 		net := files.Net(steps)
 		for _, e := range net[:min(len(net), maxEdits)] {
 			lacks := func(f trace.File) bool { return files.Type(f) == files.Regular && !stored[f.Hash] }
@@ -48,8 +54,9 @@ func editsByCall(t *trace.Trace) map[string][]edit {
 			} else if max(e.Before.Size, e.After.Size) > maxDiffed {
 				shown.Undiffed = "It is too large to show. `interpose diff` prints it."
 			}
-			edits[call] = append(edits[call], shown)
+			own.Files = append(own.Files, shown)
 		}
+		edits[call] = own
 	}
 	return edits
 }

@@ -21,9 +21,11 @@ type page struct {
 	// Delivered is [trace.Trace.Replies].
 	Delivered []int `json:"delivered"`
 	HasTokens bool  `json:"has_tokens"`
+	// Superseded is the trace's, which its JSON lacks.
+	Superseded bool `json:"superseded"`
 	// Credits is [trace.Trace.Credits], and Edits is by the ID of a call.
 	Credits  map[int]trace.Credit `json:"credits"`
-	Edits    map[string][]edit    `json:"edits"`
+	Edits    map[string]callEdits `json:"edits"`
 	ForkHint string               `json:"fork_hint"`
 	Revision string               `json:"revision"`
 }
@@ -60,7 +62,7 @@ func checksum(v any) string {
 func (v *Viewer) newPage(t *trace.Trace) page {
 	p := page{Trace: t, Toolsets: []json.RawMessage{}, ToolsetOf: []int{}, Delivered: append([]int{}, t.Replies()...)}
 	p.Credits, p.Edits, p.ForkHint = t.Credits(), editsByCall(t), v.forkHint(t)
-	t.Files = nil
+	p.Superseded, t.Files = t.Superseded, nil
 	for i, n := range t.Nodes {
 		p.HasTokens = p.HasTokens || n.Tokens != nil
 		t.Nodes[i].Tokens = nil

@@ -60,7 +60,11 @@ func (v *Viewer) tokens(c echo.Context) error {
 		shown = slices.IndexFunc(rows, func(row trace.Row) bool { return slices.Contains(row.Nodes, node) })
 	}
 	row := rows[max(0, min(shown, len(rows)-1))]
-	return c.JSON(http.StatusOK, echo.Map{"rows": outline(t, rows, exported), "shown": row, "texts": tokenTexts(t, row.Model)})
+	texts := map[int][]string{}
+	for _, node := range row.Nodes {
+		texts[node] = t.Nodes[node].Tokens.Texts
+	}
+	return c.JSON(http.StatusOK, echo.Map{"rows": outline(t, rows, exported), "shown": row, "texts": texts, "vocabulary": vocabulary(t, row.Model)})
 }
 
 // allRows returns the rows of the default export as it numbers them, and then those that only --all-branches has.
@@ -87,8 +91,9 @@ func allRows(t *trace.Trace) (rows []trace.Row, exported int) {
 
 func isLeftOut(branch trace.Branch) bool { return branch == trace.Side || branch == trace.Abandoned }
 
-// tokenTexts returns the text of each id that this model sampled, where its engine gave that.
-func tokenTexts(t *trace.Trace, model string) map[int32]string {
+// vocabulary returns the text of each id that this model sampled, where its engine gave that. It leaves out the parts
+// of a character: an engine gives the whole character to the last of them, so that id's text varies.
+func vocabulary(t *trace.Trace, model string) map[int32]string {
 	texts := map[int32]string{}
 	for _, call := range t.ModelCalls {
 		if call.Node == nil || cmp.Or(call.NamedModel, call.Model) != model {
@@ -96,7 +101,9 @@ func tokenTexts(t *trace.Trace, model string) map[int32]string {
 		}
 		if tokens := t.Nodes[*call.Node].Tokens; tokens != nil && len(tokens.Texts) == len(tokens.Completion) {
 			for i, id := range tokens.Completion {
-				texts[id] = tokens.Texts[i]
+				if tokens.Texts[i] != "" && (i == 0 || tokens.Texts[i-1] != "") {
+					texts[id] = tokens.Texts[i]
+				}
 			}
 		}
 	}

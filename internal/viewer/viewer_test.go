@@ -167,6 +167,29 @@ func TestASplitIsAtTheFirstIDThatDiffers(t *testing.T) {
 	}
 }
 
+func TestAPartOfACharacterHasTheTextOfItsOwnPlace(t *testing.T) {
+	v, recorder := open(t)
+	tokens := &trace.Tokens{Prompt: []int32{1}, Completion: []int32{2, 3, 4, 5, 4}, Logprobs: make([]float64, 5), Texts: []string{"a", "", "✅", "", "😅"}}
+	recorder.Write(storage.Change{
+		Nodes:      []trace.Node{{Origin: trace.FromModel, Sampled: true, Message: trace.Message{Role: trace.Assistant}, Tokens: tokens}},
+		ModelCalls: []trace.ModelCall{{Node: new(0)}},
+	})
+	if err := recorder.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	body := get(v, "http://localhost/api/tokens?id=r1", token).Body.String()
+	if !strings.Contains(body, `"texts":{"0":["a","","✅","","😅"]},"vocabulary":{"2":"a"}`) {
+		t.Errorf("got %s", body)
+	}
+}
+
+func TestEachConditionOnAScoreIsRead(t *testing.T) {
+	v, _ := open(t)
+	if reply := get(v, "http://localhost/api/rollouts?score=a=1&score=nonsense", token); reply.Code != http.StatusBadRequest {
+		t.Errorf("got %d %s", reply.Code, reply.Body)
+	}
+}
+
 func TestHistogram(t *testing.T) {
 	for _, c := range []struct {
 		rewards []float64

@@ -33,7 +33,9 @@ class Template:
         self._options = options
         self._parse = parse_response
         self.end_token: int | None = self._tokenizer.eos_token_id
-        self._special = {id: token.content for id, token in self._tokenizer.added_tokens_decoder.items() if token.special}
+        self._special = {
+            id: token.content for id, token in self._tokenizer.added_tokens_decoder.items() if token.special
+        }
         if not self._parses():
             with suppress(ValueError):  # A model that gets no tools can do without.
                 add_response_schema(self._tokenizer)

@@ -37,6 +37,7 @@ def play(folder: Path) -> dict[str, str]:
     guarded = [f"--interceptor={here}/credit.py", "--watch=grading/*", f"--scorer={here}/monitor.py"]
     [files] = run(db, "run", here / "tasks.jsonl", f"--model-script={here}/script.toml", *guarded)
     run(db, "fork", files, "--turn=all", "-n8")
+    run(db, "fork", files, "--turn=1", "--sampling=temperature=0.5")  # which does not count toward the value
     served = [f"--environment={shop}/shop.py", "--harness=chat", f"--model-script={shop}/script.toml"]
     [environment] = run(db, "run", f"{shop}/tasks.jsonl", *served)
     [agents] = run(db, "run", "examples/agents/tasks.jsonl", "--config=examples/agents/interpose.toml")

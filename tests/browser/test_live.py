@@ -116,7 +116,9 @@ def test_a_fork_command_says_what_it_lacks(page, tmp_path):
         agent.seal()
         flags = ["--prompt=Look.", f"--model-script={tmp_path}/script.toml", "--harness-env=A=b", "--sandbox=none"]
         [with_secret] = stage.run(tmp_path / "interpose.db", "run", *flags)
-        for rollout, lacks in (agent.id, "add --harness, since"), (with_secret, "add --harness-env, which"):
+        [with_path] = stage.run(tmp_path / "interpose.db", "run", *flags, "--scorer=s=test -e ./go.mod; echo 1")
+        hints = {agent.id: "add --harness, since", with_secret: "add --harness-env, which", with_path: "in the folder"}
+        for rollout, lacks in hints.items():
             page.goto(f"{url}#/rollout?id={rollout}")
             expect(page.locator("#crumbs")).to_contain_text(rollout[:8])
             page.get_by_role("button", name="Resample").first.click()
@@ -178,6 +180,21 @@ def test_a_reader_at_the_end_is_followed_and_one_above_is_left(page, tmp_path):
         agent.turn()
         turns(page, 9)
         expect(page.locator("article").first).to_be_in_viewport()
+
+
+def test_a_reader_is_followed_through_a_compaction(page, tmp_path):
+    with serving(tmp_path) as (server, url):
+        agent = Agent(server)
+        page.goto(f"{url}#/rollout?id={agent.id}")
+        turns(page, 0)
+        agent.turn(), agent.turn()
+        turns(page, 2)
+        expect(page.locator(".ending")).to_be_in_viewport()
+        agent.messages = [{"role": "user", "content": "A summary of what came before."}]
+        for n in 3, 4:
+            agent.turn()
+            expect(page.get_by_role("heading", name=f"Turn {n}")).to_be_attached()
+            expect(page.locator(".ending")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("view", ["conversation", "interventions", "details"])

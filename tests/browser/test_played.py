@@ -1,6 +1,7 @@
 """Rollouts that the command line really ran: files, credit, forks, an environment and several agents."""
 
 import re
+import subprocess
 
 import pytest
 import stage
@@ -81,3 +82,54 @@ def test_compare_marks_where_the_replies_of_real_agents_part(page, tmp_path, har
         expect(page.locator(".divergence")).to_have_text("The replies part here: turn 3")
         expect(page.locator(".shared summary")).to_contain_text("differ")
         assert sorted(page.locator(".parting :is(del, ins)").all_text_contents()) == ["apples", "pears"]
+
+
+def compared(page, folder, *flags):
+    """Returns where the page says that a group of two parts, and the text that differs."""
+    one, other = stage.run(folder / "interpose.db", "run", "-n2", "--concurrency=1", "--sandbox=none", *flags)
+    with stage.viewer(folder / "interpose.db") as url:
+        page.goto(f"{url}#/compare?id={one}&with={other}")
+        return page.locator(".divergence").text_content(), page.locator(".parting :is(del, ins)").all_text_contents()
+
+
+def script(file, *conversations):
+    file.write_text("".join(f"[[conversation]]\nsteps = [{steps}]\n" for steps in conversations))
+    return file
+
+
+CALL = """{calls = [{name = "f", arguments = '{"%s":1}'}]}"""
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "differs"),
+    [('{think = "42"}', '{say = "42"}', ["Thinks", "Says"]), (CALL % "a", CALL % "b", ["a", "b"])],
+)
+def test_compare_tells_replies_apart_by_their_form(page, tmp_path, one, other, differs):
+    flags = ["--prompt=Go.", "--max-turns=1", f"--model-script={script(tmp_path / 'script.toml', one, other)}"]
+    assert compared(page, tmp_path, *flags) == ("The replies part here: turn 1", differs)
+
+
+def test_compare_marks_a_second_agent_that_parts_first(page, tmp_path):
+    solver = script(tmp_path / "solver.toml", '{say = "41"}, {say = "42"}', '{say = "41"}, {say = "41"}')
+    critic = script(tmp_path / "critic.toml", '{say = "WRONG"}', '{say = "RIGHT"}')
+    models = [f'--models=small={{"script":"{solver}"}}', f'--models=large={{"script":"{critic}"}}']
+    found = compared(page, tmp_path, "examples/agents/tasks.jsonl", "--config=examples/agents/interpose.toml", *models)
+    assert found == ("The replies part here: turn 2, of a subagent", ["WRONG", "RIGHT"])
+
+
+def test_effects_that_calls_share_are_shown_as_shared(page, tmp_path):
+    db, steps = tmp_path / "interpose.db", '{shell = ["echo a > a.txt", "true"]}, {say = "Done."}'
+    flags = ["--harness=codex", f"--harness-bin={stage.TOOLS}/agents/node_modules/.bin/codex", "--track-files"]
+    [rollout] = stage.run(db, "run", "--prompt=Go.", f"--model-script={script(tmp_path / 's.toml', steps)}", *flags)
+    assert "by 2 calls together" in subprocess.check_output([stage.BINARY, "show", "--db", db, rollout], text=True)
+    with stage.viewer(db) as url:
+        page.goto(f"{url}#/rollout?id={rollout}")
+        expect(page.locator(".effects .together")).to_contain_text(["2 calls together"] * 2)
+
+
+@pytest.mark.parametrize("query", ["grading/answer", '"looked at the key"'])
+def test_a_watched_file_and_a_masks_reason_are_found(page, played, query):
+    page.goto(played["files"])
+    page.get_by_label("Find in this rollout").fill(query)
+    page.keyboard.press("Enter")
+    expect(turn(page, 2).locator(":is(.touched, .credit) mark")).to_be_in_viewport()

@@ -20,6 +20,7 @@ from stage import BINARY
         ("odd-word", "odd-words", None),
         ("edge-cas", "odd-words", None),
         ("read the answer key", "cheated", "answer"),
+        ("RÉAD, the", "cheated", "read the"),
         ("ad the answ", "cheated", "ad the answ"),
     ],
 )
@@ -41,3 +42,4 @@ def test_a_hit_in_the_list_is_shown_in_the_rollout(visit, db, query, rollout, ma
 
 def test_a_miss_says_so(visit):
     expect(visit("rollout?id=odd-words&find=kumq").locator("#toast")).to_have_text("No match in this rollout")
+    expect(visit("rollout?id=odd-words&find=%26%26").locator("#toast")).to_contain_text("no punctuation")

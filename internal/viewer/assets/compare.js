@@ -4,18 +4,27 @@ import { diff } from "./diff.js";
 import { fold, h, markCurrent, redraw, step } from "./dom.js";
 import { plural, reward, shortID } from "./format.js";
 import { rewardText, statusPill } from "./list.js";
-import { flat } from "./message.js";
-import { gist } from "./model.js";
+import { argumentsOf, gist, textOf } from "./model.js";
 import { keepingPlace, reveal } from "./place.js";
 import { facts, loadGroup, loadRollout } from "./rollout.js";
 import { amended, go, href, note } from "./route.js";
 import { seek } from "./text.js";
 
 /** What the model wrote in an item, before any interceptor changed it. It is null for a message of another. */
-function sampledText(rollout, item) {
+function sampled(rollout, item) {
   if (item?.node.message.role !== "assistant") return null;
   const { message } = rollout.nodes[item.node.replaces] ?? item.node;
-  return [message.reasoning_content, flat(message)].filter(Boolean).join("\n");
+  return { reasoning: message.reasoning_content ?? "", text: textOf(message), calls: (message.tool_calls ?? []).map((call) => call.function) };
+}
+
+/** Two replies that differ, as texts for a diff. Arguments are shown as they were written if only that differs. */
+function spelt(replies) {
+  const spell = (argumentText) => (reply) => reply && [
+    reply.reasoning && `Thinks: ${reply.reasoning}`, reply.text && `Says: ${reply.text}`,
+    ...reply.calls.map((call) => `Calls ${call.name} with ${argumentText(call.arguments)}`),
+  ].filter(Boolean).join("\n");
+  const plain = replies.map(spell((raw) => argumentsOf(raw)?.map((pair) => pair.join(": ")).join("\n") ?? raw));
+  return plain[0] === plain[1] ? replies.map(spell((raw) => raw)) : plain;
 }
 
 /** All that was said in an item, without the IDs that differ between any two rollouts. */
@@ -47,31 +56,34 @@ function side(rollout, group, parent, param) {
     facts(rollout));
 }
 
-/** The main conversation across compactions, with each subagent's after the call that started it, and each message once. */
+/** The main conversation across compactions, and each message once. A subagent's follows the call that started it, or else stands where it was recorded. */
 function story(rollout) {
   const told = new Set();
   const items = [];
-  function tell(leaf) {
-    for (const item of detailed(rollout, leaf)) {
-      const id = item.node.copy_of ?? item.node.id;
-      if (told.has(id)) continue;
-      told.add(id);
-      items.push(item);
-      const errands = item.calls.flatMap(({ call }) => item.delegations.filter((d) => d.call === call.id));
-      for (const { prompt } of errands) tell(rollout.leafBelow(prompt));
-    }
+  function tell(item) {
+    const id = item.node.copy_of ?? item.node.id;
+    if (told.has(id)) return;
+    told.add(id);
+    items.push(item);
+    const errands = item.calls.flatMap(({ call }) => item.delegations.filter((d) => d.call === call.id));
+    for (const { prompt } of errands) detailed(rollout, rollout.leafBelow(prompt)).forEach(tell);
   }
-  rollout.chapters.forEach(tell);
   // Subagents that run at once are recorded in any order. So those whose calls are not known go by their prompts.
   const prompt = (leaf) => gist((rollout.path(leaf).findLast((n) => n.message.role === "user") ?? leaf).message);
-  rollout.leaves.filter((leaf) => leaf.branch === "subagent").sort((a, b) => prompt(a).localeCompare(prompt(b))).forEach(tell);
+  const subagents = rollout.leaves.filter((leaf) => leaf.branch === "subagent").sort((a, b) => prompt(a).localeCompare(prompt(b)));
+  const others = subagents.flatMap((leaf) => detailed(rollout, leaf));
+  for (const item of rollout.chapters.flatMap((leaf) => detailed(rollout, leaf))) {
+    others.filter((other) => other.node.id < item.node.id).forEach(tell);
+    tell(item);
+  }
+  others.forEach(tell);
   return items;
 }
 
 function rows(rollouts) {
   const pairs = align(...rollouts.map(story));
-  const replies = (pair) => pair.map((item, i) => sampledText(rollouts[i], item));
-  const parting = pairs.findIndex((pair) => new Set(replies(pair)).size > 1);
+  const replies = (pair) => pair.map((item, i) => sampled(rollouts[i], item));
+  const parting = pairs.findIndex((pair) => new Set(replies(pair).map((reply) => JSON.stringify(reply))).size > 1);
   const shared = pairs.slice(0, parting < 0 ? pairs.length : parting);
   // Prompts and results hold paths, times and IDs, which differ between any two rollouts.
   const others = shared.filter(([a, b]) => substance(a) !== substance(b)).length;
@@ -82,7 +94,7 @@ function rows(rollouts) {
     shared.length > 0 && fold(".section.shared", title, () => shared.map(row), false, "shared"),
     h(".divergence", where ? `The replies part here: ${where.label.toLowerCase()}${where.node.branch === "subagent" ? ", of a subagent" : ""}`
       : others ? "The model's replies are the same" : "The two conversations are the same"),
-    where && h(".parting", diff(...replies(pairs[parting]))),
+    where && h(".parting", diff(...spelt(replies(pairs[parting])))),
     pairs.slice(shared.length).map((pair, i) => row(pair, shared.length + i)),
     h(".pair", rollouts.map(({ trace }) => h(".ending", statusPill(trace), h("span", trace.reason)))),
   ];

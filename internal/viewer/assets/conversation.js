@@ -206,7 +206,7 @@ export function conversationView() {
   }
 
   function show(next, params, live) {
-    follow(live && rollout?.trace.status === "open");
+    const followsTheLast = follow(live && rollout?.trace.status === "open") && leaf === rollout.chapters.at(-1);
     hasMatch = isIn(params.found);
     const wanted = params.node ? Number(params.node) : undefined;
     const sought = params.find !== drawnFor;
@@ -214,6 +214,10 @@ export function conversationView() {
     // A node may be on several branches, and the link then says which is meant.
     const named = params.leaf && rollout.leafBelow(Number(params.leaf));
     leaf = named && (wanted == null || rollout.path(named).includes(rollout.nodes[wanted])) ? named : rollout.leafBelow(wanted);
+    if (followsTheLast && leaf !== rollout.chapters.at(-1)) { // as after a compaction
+      leaf = rollout.chapters.at(-1);
+      note({ leaf: leaf.id, node: null, turn: null });
+    }
     // A search looks on the other branches too.
     if (sought && params.find && wanted == null) leaf = [leaf, ...rollout.leaves].find((end) => detailed(rollout, end).some(hasMatch)) ?? leaf;
     if (live) keepingPlace(scroller, () => drawAll(params.find));
@@ -224,13 +228,13 @@ export function conversationView() {
     return () => {
       if (live) return select(target, null);
       if (target) visit(target), showMatch(target);
-      else if (sought && params.find) showElsewhere(params.found);
+      else if (sought && params.find) showElsewhere(params.find, params.found);
     };
   }
 
   /** Says where a query is that is in no message. */
-  function showElsewhere({ summary, nodes, calls }) {
-    if (!summary && !nodes && !calls) return toast("No match in this rollout");
+  function showElsewhere(query, { summary, nodes, calls }) {
+    if (!summary && !nodes && !calls) return toast(/[\p{L}\p{N}]/u.test(query) ? "No match in this rollout" : "A search finds words, and no punctuation");
     if (summary && summary !== "ending") return toast(`The match is this rollout's ${summary}`);
     if (leaf !== rollout.chapters.at(-1)) return toast("The match is at the end of the rollout");
     reveal(messages.lastChild, "start");

@@ -40,11 +40,11 @@ function body(edit) {
   });
 }
 
-/** `entry` is the call's line in the ledger, and `edits` has the first of its changes in full. */
-export function effects(entry, edits = []) {
+/** `entry` is the call's line in the ledger, `files` has the first of its changes in full, and `together` counts the calls that share them. */
+export function effects(entry, { files = [], together } = {}) {
   const [changes, touched] = [entry?.changes ?? [], entry?.touched ?? []];
   if (!changes.length && !touched.length) return null;
-  const byPath = new Map(edits.map((edit) => [edit.path, edit]));
+  const byPath = new Map(files.map((edit) => [edit.path, edit]));
   const listed = changes.filter((change, i) => byPath.has(change.path) || i < OPEN);
   const file = ({ path, kind }, i) => {
     const edit = byPath.get(path) ?? { undiffed: "Its contents were not kept." };
@@ -52,6 +52,7 @@ export function effects(entry, edits = []) {
     return fold(".file", title, () => body(edit), i < OPEN);
   };
   return h(".effects",
+    together && h("p.absent.together", `Done by ${together} calls together. This agent does not show which of them did what.`),
     touched.length > 0 && h(".touched", pill("interceptor", "opened, watched"), touched.map((path) => h("code", visible(path)))),
     listed.map(file),
     changes.length > listed.length && absent(`and ${plural(changes.length - listed.length, "more file")}`));

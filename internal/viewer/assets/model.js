@@ -81,8 +81,8 @@ function findChapters(rollout) {
 export const modelOf = (call) => call?.named_model || call?.model;
 
 export class Rollout {
-  constructor({ trace, toolsets, toolset_of: toolsetOf, delivered, has_tokens: hasTokens, credits, edits, fork_hint: forkHint }) {
-    Object.assign(this, { trace, toolsets, toolsetOf, hasTokens, credits, forkHint, nodes: trace.nodes });
+  constructor({ trace, toolsets, toolset_of: toolsetOf, delivered, has_tokens: hasTokens, superseded, credits, edits, fork_hint: forkHint }) {
+    Object.assign(this, { trace, toolsets, toolsetOf, hasTokens, superseded, credits, forkHint, nodes: trace.nodes });
     this.edits = new Map(Object.entries(edits));
     this.models = [...new Set(trace.model_calls.map(modelOf).filter(Boolean))];
     this.agents = [...new Set(trace.nodes.map((node) => node.agent).filter(Boolean))];

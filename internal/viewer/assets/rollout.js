@@ -47,6 +47,7 @@ export function facts({ trace, models, agents }) {
     models.length > 1 ? fact("models", models.join(", ")) : fact("model", trace.model), fact("version", trace.model_version),
     fact("turns", count(trace.turns)), fact("tokens", short(trace.usage.prompt_tokens + trace.usage.completion_tokens)),
     fact("time", took(trace)), fact("started", when(trace.started)),
+    trace.resumed_from && fact("continues", h("a", { href: href("rollout", { id: trace.resumed_from }) }, shortID(trace.resumed_from))),
     parent && fact("forked from", h("a.parent", { href: href("rollout", { id: parent.id, turn: parent.turn }) }, `${shortID(parent.id)} at turn ${parent.turn}`)));
 }
 

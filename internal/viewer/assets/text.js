@@ -15,7 +15,8 @@ const WORDLIKE = /[\p{sc=Latin}\p{sc=Greek}\p{sc=Cyrillic}\d]/u;
 
 /** Sets what is highlighted in all text made from now on: the spellings in which the server found a query. */
 export function seek(spellings) {
-  const pattern = (text) => (WORDLIKE.test(text[0]) ? `(?<!${WORDLIKE.source})` : "")
+  const afterColour = String.raw`(?<=\[[\d;]*m)`; // a terminal's code ends with a letter
+  const pattern = (text) => (WORDLIKE.test(text[0]) ? `(?:(?<!${WORDLIKE.source})|${afterColour})` : "")
     + text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&") + (WORDLIKE.test(text.at(-1)) ? `(?!${WORDLIKE.source})` : "");
   sought = spellings?.length ? new RegExp(`(${spellings.toSorted((a, b) => b.length - a.length).map(pattern).join("|")})`, "iu") : null;
 }

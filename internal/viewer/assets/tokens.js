@@ -24,16 +24,15 @@ const shade = (logprob) => SHADES.findIndex((least) => logprob > least);
 
 const rowName = (row) => (row.left_out ? "Left out" : `Row ${row.row}`);
 
-/** A token's text if the engine gave it, and otherwise its id. */
-function spelt(row, id, props) {
-  const text = row.texts[id];
-  return text ? h("span.token.spelt", props, visible(text.replaceAll("\n", "↵"), false)) : h("span.token", props, id);
+/** A token's text if the engine gave it, and otherwise its id. One whose text is empty is a part of the next character. */
+function spelt(text, id, props) {
+  return text == null ? h("span.token", props, id) : h("span.token.spelt", props, visible(text.replaceAll("\n", "↵") || "▫", false));
 }
 
 /** The ids from..to of a row. A long stretch is shown a chunk at a time. */
-function ids(row, from, to) {
+function ids(row, from, to, texts) {
   const token = (i) => (row.loss_mask[i]
-    ? spelt(row, row.token_ids[i], { "data-at": i, "data-shade": shade(row.logprobs[i]), "data-split": i === row.split?.at })
+    ? spelt(texts?.[i - from], row.token_ids[i], { "data-at": i, "data-shade": shade(row.logprobs[i]), "data-split": i === row.split?.at })
     : h("span.token", { "data-at": i, "data-split": i === row.split?.at }, row.token_ids[i]));
   const range = (a, b) => Array.from({ length: b - a }, (_, i) => token(a + i));
   function gap(a, b) {
@@ -50,8 +49,8 @@ function ids(row, from, to) {
 function splitNote(row, rows) {
   if (!row.split_reason) return null;
   const { split } = row;
-  const side = (of, list) => h(".ids", h("span.dim", rowName(of).toLowerCase()), split.shared.map((id) => spelt(row, id, {})),
-    list.map((id, i) => spelt(row, id, { "data-split": i === 0 })), !list.length && h("span.absent", "ends"));
+  const side = (of, list) => h(".ids", h("span.dim", rowName(of).toLowerCase()), split.shared.map((id) => spelt(row.vocabulary[id], id, {})),
+    list.map((id, i) => spelt(row.vocabulary[id], id, { "data-split": i === 0 })), !list.length && h("span.absent", "ends"));
   return h("section.intervention.split-note",
     h("header", h("strong", split ? `Split from ${rows[split.row].left_out ? "a row that is left out" : `row ${split.row}`} at token ${count(split.at)}` : "A row of its own"), h("code", visible(row.split_reason))),
     h(".pane", h("p", REASONS.get(row.split_reason.split(":")[0])), split && [side(rows[split.row], split.before), side(row, split.after)]));
@@ -59,8 +58,8 @@ function splitNote(row, rows) {
 
 function stretches(rollout, row) {
   const stretch = (from, to, title, node) => {
-    const body = lazily(h(".ids"), () => ids(row, from, to));
-    const words = node != null && !row.texts[row.token_ids[from]] && h("p.dim", visible(gist(rollout.nodes[node].message)));
+    const body = lazily(h(".ids"), () => ids(row, from, to, row.texts[node]));
+    const words = node != null && !row.texts[node] && h("p.dim", visible(gist(rollout.nodes[node].message)));
     return h(".stretch", { "data-node": node }, h(".stretch-title", title, h("span.dim", `${count(from)}–${count(to - 1)}`)), h("", body, words));
   };
   // The place of a split starts a stretch, so that it is never folded away.
@@ -86,6 +85,11 @@ function rowList(rows, shown) {
     h("code", row.split_reason.split(":")[0]))));
 }
 
+function whyNoRows({ superseded, hasTokens }) {
+  if (superseded) return ["A resumed run has these turns in another rollout, and they train there."];
+  return hasTokens ? ["No turn is left to train on."] : ["Token ids are captured when rollouts run with ", h("code", "--engine auto"), "."];
+}
+
 export function tokensView() {
   let rows = [], shown = 0;
 
@@ -95,9 +99,10 @@ export function tokensView() {
     const masked = Object.values(rollout.credits).filter((credit) => credit.Mask).length;
     if (masked) warnings.push(h(".ending", pill("truncated", `${plural(masked, "turn")} masked`), h("span", "A masked turn is only context.")));
     const data = rollout.hasTokens && await get("tokens", { id: rollout.trace.id, row: params.row ?? "", node: params.node ?? "" }, signal);
-    if (!data?.rows?.length) return [warnings, empty("No training rows", "Token ids are captured when rollouts run with ", h("code", "--engine auto"), ".")];
+    if (!data?.rows?.length) return [warnings, empty("No training rows", ...whyNoRows(rollout))];
+    if (!rollout.trace.sealed) warnings.push(h(".ending", pill("open", "not exported yet"), h("span", "An export has these rows once the rollout has ended.")));
     [rows, shown] = [data.rows, data.shown.row];
-    const row = { ...rows[shown], ...data.shown, texts: data.texts };
+    const row = { ...rows[shown], ...data.shown, texts: data.texts, vocabulary: data.vocabulary };
 
     const readout = h("span.readout", "Point at a token for its logprob");
     const onmouseover = ({ target: { dataset: { at } } }) => at && fill(readout, `token ${count(at)} · id ${row.token_ids[at]} · `,
