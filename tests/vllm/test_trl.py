@@ -19,6 +19,7 @@ def test_trl_takes_a_step_with_the_logprobs_of_its_own_model(mode, tmp_path, mon
     import trl
     from trl.generation import vllm_generation
     from trl.generation.vllm_client import VLLMClient
+    from vllm.model_executor.layers.linear import LinearBase
 
     monkeypatch.chdir(tmp_path)
     Path("guard.py").write_text(POLICY)
@@ -39,6 +40,8 @@ def test_trl_takes_a_step_with_the_logprobs_of_its_own_model(mode, tmp_path, mon
                 monkeypatch.setattr(VLLMClient, sends_weights, lambda *_, **__: None)
         else:
             monkeypatch.setattr(vllm_generation, "LLM", partial(vllm_generation.LLM, enforce_eager=True))
+            # On a CPU with bfloat16 instructions vLLM packs its weights, and TRL then cannot load new ones.
+            monkeypatch.setattr(LinearBase, "_cpu_skip_gemm_dispatch", True, raising=False)
         config = trl.GRPOConfig("out", use_cpu=True, bf16=False, save_strategy="no", report_to=[], **settings)
         example = runpy.run_path(str(Path(__file__).parents[2] / "examples/trainers/with_trl.py"))
         trainer = example["make_trainer"]("model", Path("tasks.jsonl"), config)
