@@ -61,7 +61,7 @@ func (f *pruneFlags) prune(cmd *cobra.Command, args []string) error {
 	if filter.IDs, err = resolveIDs(store, args); err != nil {
 		return err
 	}
-	needed, err := findNeeded(store, filter)
+	needed, err := findNeeded(store)
 	if err != nil {
 		return err
 	}
@@ -122,15 +122,14 @@ type needed struct {
 	isRecording   bool
 }
 
-func findNeeded(store *storage.Store, filter storage.Filter) (n needed, err error) {
+// findNeeded takes no filter, since an open rollout may pass one only once it has been sealed.
+func findNeeded(store *storage.Store) (n needed, err error) {
 	n.open = map[string]bool{}
-	for summary, err := range store.List(filter) {
+	for summary, err := range store.List(storage.Filter{Statuses: []trace.Status{trace.Open}}) {
 		if err != nil {
 			return n, err
 		}
-		if !summary.Sealed {
-			n.open[summary.ID] = true
-		}
+		n.open[summary.ID] = true
 	}
 	if n.parents, err = run.Parents(store); err != nil {
 		return n, err

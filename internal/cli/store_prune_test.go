@@ -81,13 +81,15 @@ func TestPruneKeepsWhatWaitsForItsScores(t *testing.T) {
 	}
 }
 
-func TestPruneDoesWhatItsDryRunSaidAfterACrash(t *testing.T) {
+// afterACrash moves to a folder whose store has one open rollout, of an owner that is dead.
+func afterACrash(t *testing.T) {
+	t.Helper()
 	t.Chdir(t.TempDir())
 	crashed, err := storage.Open("interpose.db", storage.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer crashed.Close()
+	t.Cleanup(func() { crashed.Close() })
 	rollout := storetest.Small(0)
 	rollout.Ending, rollout.Scores = trace.Ending{Status: trace.Open}, nil
 	if err := storetest.Put(crashed, rollout); err != nil {
@@ -95,8 +97,23 @@ func TestPruneDoesWhatItsDryRunSaidAfterACrash(t *testing.T) {
 	}
 	owners, _ := filepath.Glob("interpose.db-owner-*")
 	os.Remove(owners[0])
+}
+
+func TestPruneDoesWhatItsDryRunSaidAfterACrash(t *testing.T) {
+	afterACrash(t)
 	for _, flags := range []string{"--dry-run", ""} {
 		onStore(t, "prune --older-than 1h "+flags, "^kept 1 rollout: still open")
+	}
+}
+
+func TestPruneKeepsWhatItsFilterSelectsOnlyOnceItIsSealed(t *testing.T) {
+	afterACrash(t)
+	if out := onStore(t, "prune --status interrupted --dry-run", silent); out != "would remove 0 rollouts\n" {
+		t.Errorf("the dry run said %q", out)
+	}
+	onStore(t, "prune --status interrupted", "^kept 1 rollout: still open")
+	if countListed(t, "") != 1 {
+		t.Error("the rollout that could be resumed is gone")
 	}
 }
 
