@@ -187,6 +187,28 @@ func TestAnEnginesOwnTopKIsWarnedOf(t *testing.T) {
 	}
 }
 
+func TestDefaultsThatSGLangDoesNotTellAreWarnedOf(t *testing.T) {
+	for source, warns := range map[string]bool{"model": true, "openai": false} {
+		url := inFront(t, &StandIn{Kind: "sglang", Next: always(Turn{Say: "ab"})}, func(w http.ResponseWriter, r *http.Request, _ Object) bool {
+			asks := r.URL.Path == "/server_info"
+			if asks {
+				io.WriteString(w, `{"sampling_defaults": "`+source+`"}`)
+			}
+			return asks
+		})
+		c := connect(t, Config{URLs: []string{url}, Engine: "sglang"})
+		log, v := logged(c), converse(t, c)
+		v.settings["top_k"], v.settings["top_p"], v.settings["min_p"] = -1, 1, 0
+		if v.say("go"); log.Len() > 0 {
+			t.Errorf("%s: with all three turned off, the log has %s", source, log)
+		}
+		delete(v.settings, "top_k")
+		if v.say("go on"); strings.Contains(log.String(), "--sampling-defaults openai") != warns {
+			t.Errorf("%s: the log has %q", source, log)
+		}
+	}
+}
+
 func TestOneRefusalOfKeptSetsConcernsOneTurn(t *testing.T) {
 	for _, refusal := range []string{"return_sampling_mask requires top_k=1", "Sampling support exceeds --sampling-mask-max-tokens=8"} {
 		url := inFront(t, &StandIn{Kind: "sglang", KeptSets: true, Next: always(Turn{Say: "ab"})}, func(w http.ResponseWriter, _ *http.Request, body Object) bool {

@@ -310,7 +310,7 @@ func (c *call) record(ctx context.Context, got *capture, res *Result) {
 	if !stamped {
 		t.VersionSpans = mergeVersions(got.spans)
 	}
-	if t.KeptSets == nil && c.truncates() {
+	if t.KeptSets == nil {
 		c.warnOfNoKeptSets()
 	}
 	c.warnOfOtherMedia()

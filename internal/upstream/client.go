@@ -104,7 +104,7 @@ type Client struct {
 	// Under token capture, these three are learnt at the start.
 	window    int            // the length of the context, or 0
 	tellsEnds bool           // endsTurn works
-	defaults  rawjson.Object // what readDefaults found
+	defaults  engineDefaults // what readDefaults found
 	endTokens sync.Map       // token id -> what endsTurn found
 
 	mu      sync.Mutex // guards the servers' counts and health, and forms

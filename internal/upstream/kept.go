@@ -15,15 +15,23 @@ import (
 // Under top-p, top-k or min-p a token is drawn from a part of the vocabulary: its kept set.
 // A trainer needs that set to compute the token's probability as the engine did.
 
-// truncates reports whether the request leaves tokens out. The probes at the start do not count.
+// draws reports whether the request's tokens are drawn at random. The probes at the start do not count.
+func (c *call) draws() bool { return c.result != nil && c.setting("temperature", 1) > 0 }
+
+// truncates reports whether the request leaves tokens out.
 func (c *call) truncates() bool {
-	return c.result != nil && c.setting("temperature", 1) > 0 &&
-		(c.setting("top_k", 0) > 0 || c.setting("top_p", 1) < 1 || c.setting("min_p", 0) > 0)
+	return c.draws() && (c.setting("top_k", 0) > 0 || c.setting("top_p", 1) < 1 || c.setting("min_p", 0) > 0)
+}
+
+// mayTruncate reports whether the request leaves that to defaults which the engine does not tell.
+func (c *call) mayTruncate() bool {
+	isUnset := func(name string) bool { return len(c.out.Settings[name]) == 0 }
+	return c.defaults.untold && c.draws() && slices.ContainsFunc([]string{"top_k", "top_p", "min_p"}, isUnset)
 }
 
 // setting returns the request's value, or else the engine's default.
 func (c *call) setting(name string, otherwise float64) float64 {
-	for _, text := range []string{string(c.out.Settings[name]), string(c.defaults.Get(name))} {
+	for _, text := range []string{string(c.out.Settings[name]), string(c.defaults.values.Get(name))} {
 		if value, err := strconv.ParseFloat(text, 64); err == nil {
 			return value
 		}
@@ -31,20 +39,32 @@ func (c *call) setting(name string, otherwise float64) float64 {
 	return otherwise
 }
 
+// engineDefaults is how an engine samples where a request does not say.
+type engineDefaults struct {
+	values rawjson.Object
+	untold bool // it has some that it does not tell
+}
+
 // readDefaults returns the settings with which s samples a request that has none, if it says.
-// llama.cpp has a top_k of its own, and vLLM takes one from the model's generation_config.json.
-func (c *Client) readDefaults(ctx context.Context, s *server) (defaults rawjson.Object) {
+// llama.cpp has a top_k of its own. vLLM and SGLang take one from the model's generation_config.json,
+// and SGLang says only that it does.
+func (c *Client) readDefaults(ctx context.Context, s *server) (defaults engineDefaults) {
 	switch c.engine {
+	case sglang:
+		_ = c.fetchJSON(ctx, request{url: s.root + "/server_info", timeout: checkTimeout}, func(v rawjson.Value) error {
+			defaults.untold = v.Get("sampling_defaults").Text() == "model"
+			return nil
+		})
 	case llamacpp:
 		_ = c.fetchJSON(ctx, request{url: s.root + "/props", timeout: checkTimeout}, func(v rawjson.Value) error {
-			defaults = slices.Clone(v.Get("default_generation_settings").Get("params")).Object()
+			defaults.values = slices.Clone(v.Get("default_generation_settings").Get("params")).Object()
 			return nil
 		})
 	case vllm:
 		probe := c.probe(ctx, s, nil)
 		clear(probe.out.Settings)
 		if r, err := vllm.splicer.render(ctx, probe, probe.out); err == nil {
-			defaults = r.rest.Get("sampling_params").Object()
+			defaults.values = r.rest.Get("sampling_params").Object()
 		}
 	}
 	return defaults
@@ -113,7 +133,14 @@ func (c *capture) checkKept(ids []int32) error {
 	return nil
 }
 
+// warnOfNoKeptSets is for a reply that has none.
 func (c *call) warnOfNoKeptSets() {
-	c.firstWarning("kept sets").Msg("top_p, top_k or min_p is in effect, and the engine does not say which tokens were kept, " +
-		"so a trainer cannot recompute these logprobs. " + c.engine.keptCure)
+	switch {
+	case c.truncates():
+		c.firstWarning("kept sets").Msg("top_p, top_k or min_p is in effect, and the engine does not say which tokens were kept, " +
+			"so a trainer cannot recompute these logprobs. " + c.engine.keptCure)
+	case c.mayTruncate():
+		c.firstWarning("untold defaults").Msg("SGLang may be narrowing each draw as the model's generation_config.json asks, and rows " +
+			"would not show it. Start it with --sampling-defaults openai, or sample with top_k -1, top_p 1 and min_p 0.")
+	}
 }
