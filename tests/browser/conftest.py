@@ -12,6 +12,10 @@ PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--latency", type=int, default=0, help="delay each reply by these ms, to expose a missing wait")
+
+
 @pytest.fixture(scope="session")
 def db(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return stage.record(tmp_path_factory.mktemp("store"))
@@ -33,13 +37,19 @@ def played(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, str]]
 
 
 @pytest.fixture(scope="session")
-def tab() -> Iterator[Page]:
+def tab(pytestconfig: pytest.Config) -> Iterator[Page]:
     """One tab serves all tests, since starting a renderer costs more than most of them."""
     with stage.chromium() as browser:
         permissions = ["clipboard-read", "clipboard-write"]
         context = browser.new_context(viewport={"width": 1440, "height": 900}, permissions=permissions)
         context.set_default_timeout(PATIENCE_MS)
-        yield context.new_page()
+        tab = context.new_page()
+        if latency := pytestconfig.getoption("latency"):
+            devtools = context.new_cdp_session(tab)
+            unlimited = {"offline": False, "downloadThroughput": -1, "uploadThroughput": -1}
+            devtools.send("Network.enable")
+            devtools.send("Network.emulateNetworkConditions", {"latency": latency, **unlimited})
+        yield tab
 
 
 @pytest.fixture

@@ -97,6 +97,7 @@ def test_charts_count_the_store_and_filter_the_list(visit, traces):
     page.locator(".histogram a").first.click()
     total(page, sum(t["reward"] == -1 for t in training))
     page.go_back()
+    total(page, len(training))  # until then, the charts and their links are those of the page before
     page.locator(".versions a").nth(3).click()
     total(page, sum(t["model_version"] == "step-30" for t in training))
 
