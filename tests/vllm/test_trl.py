@@ -34,7 +34,8 @@ def test_trl_takes_a_step_with_the_logprobs_of_its_own_model(mode, tmp_path, mon
 
     with ExitStack() as stack:
         if mode == "server":
-            url = stack.enter_context(serving_vllm(tmp_path, "--logprobs-mode", "processed_logprobs"))
+            own_min_p = ["--override-generation-config", '{"min_p": 0.5}']  # which TRL does not set
+            url = stack.enter_context(serving_vllm(tmp_path, "--logprobs-mode", "processed_logprobs", *own_min_p))
             settings["vllm_server_base_url"] = url
             for sends_weights in ("init_communicator", "update_named_params"):  # over NCCL, which needs a GPU
                 monkeypatch.setattr(VLLMClient, sends_weights, lambda *_, **__: None)

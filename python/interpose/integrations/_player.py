@@ -16,6 +16,18 @@ from .._client import Run, Server
 from .._tasks import SHAPING
 from ..records import Episode, Row
 
+# Where the trainer sets none of these, they are turned off. Otherwise an agent's request, or the model's
+# generation_config.json, would make the policy other than the one that the trainer computes.
+_NEUTRAL = {
+    "top_p": 1,
+    "top_k": -1,
+    "min_p": 0,
+    "repetition_penalty": 1.0,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "logit_bias": None,
+}
+
 
 class Player:
     """A server that captures and splices on one model. `hidden` names the trainer's data, which holds the answers."""
@@ -28,9 +40,8 @@ class Player:
         self.server = Server.start(**flags)
 
     def _request(self, task: Mapping[str, Any], n: int, sampling: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-        # What an agent asks for must not make the policy other than the one that the trainer computes.
-        neutral = dict.fromkeys(("top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "logit_bias"))
-        sampling = {**neutral, "repetition_penalty": 1.0, **sampling, **self._sampling}
+        chosen = {name: value for name, value in sampling.items() if value is not None or name not in _NEUTRAL}
+        sampling = {**_NEUTRAL, **chosen, **self._sampling}
         hide = [*self._options["hide"], *options.get("hide", ())]
         return {**self._options, **options, "tasks": [_named(task)], "n": n, "sampling": sampling, "hide": hide}
 
