@@ -187,24 +187,34 @@ func TestAnEnginesOwnTopKIsWarnedOf(t *testing.T) {
 	}
 }
 
-func TestDefaultsThatSGLangDoesNotTellAreWarnedOf(t *testing.T) {
-	for source, warns := range map[string]bool{"model": true, "openai": false} {
-		url := inFront(t, &StandIn{Kind: "sglang", Next: always(Turn{Say: "ab"})}, func(w http.ResponseWriter, r *http.Request, _ Object) bool {
-			asks := r.URL.Path == "/server_info"
-			if asks {
-				io.WriteString(w, `{"sampling_defaults": "`+source+`"}`)
+func TestDefaultsThatAnEngineDoesNotTellAreWarnedOf(t *testing.T) {
+	for _, engine := range []struct{ kind, path, says, cure string }{
+		{"sglang", "/server_info", `{"sampling_defaults": "model"}`, "--sampling-defaults openai"},
+		{"sglang", "/server_info", `{"sampling_defaults": "openai"}`, ""},
+		{"vllm", "/v1/models", `{"data": [{"id": "m", "root": "Qwen/Qwen3-8B"}]}`, "--enable-scale-out"},
+		{"vllm", "/v1/models", `{"data": [{"id": "m"}]}`, ""},
+	} {
+		url := inFront(t, &StandIn{Kind: engine.kind, Next: always(Turn{Say: "ab"})}, func(w http.ResponseWriter, r *http.Request, _ Object) bool {
+			switch r.URL.Path {
+			case engine.path:
+				io.WriteString(w, engine.says)
+			case "/v1/chat/completions/render":
+				http.NotFound(w, r)
+			default:
+				return false
 			}
-			return asks
+			return true
 		})
-		c := connect(t, Config{URLs: []string{url}, Engine: "sglang"})
+		c := connect(t, Config{URLs: []string{url}, Engine: engine.kind})
 		log, v := logged(c), converse(t, c)
 		v.settings["top_k"], v.settings["top_p"], v.settings["min_p"] = -1, 1, 0
 		if v.say("go"); log.Len() > 0 {
-			t.Errorf("%s: with all three turned off, the log has %s", source, log)
+			t.Errorf("%s: with all three turned off, the log has %s", engine.says, log)
 		}
 		delete(v.settings, "top_k")
-		if v.say("go on"); strings.Contains(log.String(), "--sampling-defaults openai") != warns {
-			t.Errorf("%s: the log has %q", source, log)
+		v.say("go on")
+		if warned := log.Len() > 0; warned != (engine.cure != "") || !strings.Contains(log.String(), engine.cure) {
+			t.Errorf("%s: the log has %q", engine.says, log)
 		}
 	}
 }

@@ -27,6 +27,8 @@ type engine struct {
 	// These say how to make it parse tool calls, report the logprobs of the
 	// distribution that it sampled from, sample from token ids, and give kept sets.
 	toolsCure, logprobsCure, idsCure, keptCure string
+	// defaultsCure says how to make it tell its own sampling settings, or have none.
+	defaultsCure string
 }
 
 var (
@@ -41,6 +43,7 @@ var (
 		logprobsCure:  "Start vLLM with --logprobs-mode processed_logprobs.",
 		idsCure:       "To sample from token ids, start a recent vLLM with --enable-scale-out.",
 		keptCure:      "Sample without them, or set top_k and start vLLM with --return-sampling-mask and --enable-scale-out.",
+		defaultsCure:  "start vLLM with --enable-scale-out, so that it tells its defaults.",
 	}
 	sglang = &engine{
 		name: "sglang",
@@ -55,6 +58,7 @@ var (
 		logprobsCure:  "Start SGLang without SGLANG_RETURN_ORIGINAL_LOGPROB.",
 		idsCure:       "To sample from token ids, use a recent SGLang, behind no router that lacks /v1/tokenize or drops input_ids.",
 		keptCure:      "Sample without them, or set a top_k within SGLang's --sampling-mask-max-tokens.",
+		defaultsCure:  "start SGLang with --sampling-defaults openai.",
 	}
 	llamacpp = &engine{
 		name:          "llamacpp",

@@ -46,8 +46,8 @@ type engineDefaults struct {
 }
 
 // readDefaults returns the settings with which s samples a request that has none, if it says.
-// llama.cpp has a top_k of its own. vLLM and SGLang take one from the model's generation_config.json,
-// and SGLang says only that it does.
+// llama.cpp has a top_k of its own. vLLM and SGLang take one from the model's generation_config.json.
+// SGLang says only that it does, and vLLM says nothing unless it can render a request.
 func (c *Client) readDefaults(ctx context.Context, s *server) (defaults engineDefaults) {
 	switch c.engine {
 	case sglang:
@@ -65,9 +65,23 @@ func (c *Client) readDefaults(ctx context.Context, s *server) (defaults engineDe
 		clear(probe.out.Settings)
 		if r, err := vllm.splicer.render(ctx, probe, probe.out); err == nil {
 			defaults.values = r.rest.Get("sampling_params").Object()
+		} else {
+			defaults.untold = c.hasModelFolder(ctx, s)
 		}
 	}
 	return defaults
+}
+
+// hasModelFolder reports whether s names where its model came from, as vLLM does.
+// A server that only speaks vLLM's protocol reads no generation_config.json.
+func (c *Client) hasModelFolder(ctx context.Context, s *server) (has bool) {
+	_ = c.fetchJSON(ctx, request{url: s.api + "/models", timeout: checkTimeout}, func(list rawjson.Value) error {
+		for _, model := range list.Get("data").Elements() {
+			has = has || model.Get("root").Text() != ""
+		}
+		return nil
+	})
+	return has
 }
 
 // mayGetKeptSets is true until the server has shown that it gives none.
@@ -140,7 +154,7 @@ func (c *call) warnOfNoKeptSets() {
 		c.firstWarning("kept sets").Msg("top_p, top_k or min_p is in effect, and the engine does not say which tokens were kept, " +
 			"so a trainer cannot recompute these logprobs. " + c.engine.keptCure)
 	case c.mayTruncate():
-		c.firstWarning("untold defaults").Msg("SGLang may be narrowing each draw as the model's generation_config.json asks, and rows " +
-			"would not show it. Start it with --sampling-defaults openai, or sample with top_k -1, top_p 1 and min_p 0.")
+		c.firstWarning("untold defaults").Msg("the engine may be narrowing each draw as the model's generation_config.json asks, and rows " +
+			"would not show it. Sample with top_k -1, top_p 1 and min_p 0, or " + c.engine.defaultsCure)
 	}
 }

@@ -58,9 +58,11 @@ def drifting_template(folder: Path) -> Path:
     return template
 
 
-def serving_vllm(folder: Path, *more: str) -> AbstractContextManager[str]:
+def serving_vllm(folder: Path, *more: str, renders: bool = True) -> AbstractContextManager[str]:
     flags = """--served-model-name smol --dtype float32 --max-model-len 2048 --enforce-eager
-        --enable-scale-out --enable-auto-tool-choice --tool-call-parser hermes"""
+        --enable-auto-tool-choice --tool-call-parser hermes"""
+    if renders:
+        flags += " --enable-scale-out"
     command = [TOOLS / "vllm/bin/vllm", "serve", MODEL, "--chat-template", drifting_template(folder)]
     return serving(*command, *flags.split(), *more, VLLM_SERVER_DEV_MODE="1", **VLLM_ENV)
 
