@@ -199,11 +199,11 @@ func (c *Client) ModelName(ctx context.Context) string {
 		return *name
 	}
 	for _, s := range c.servers {
-		names, _, err := c.listModels(ctx, s)
+		listed, err := c.listModels(ctx, s)
 		if f := asFault(err); f != nil && f.passing || ctx.Err() != nil {
 			continue
 		}
-		name := cmp.Or(names...)
+		name := cmp.Or(listed.names...)
 		c.listedName.Store(&name)
 		return name
 	}
@@ -216,24 +216,32 @@ func (c *call) nameOnlyModel(ctx context.Context, f *fault) bool {
 	if f.status != http.StatusNotFound || c.out.Model != dialect.AnyModel || c.cfg.Name != "" {
 		return false
 	}
-	names, _, err := c.listModels(ctx, c.server)
-	if err != nil || len(names) != 1 || names[0] == dialect.AnyModel {
+	listed, err := c.listModels(ctx, c.server)
+	if err != nil || len(listed.names) != 1 || listed.names[0] == dialect.AnyModel {
 		return false
 	}
-	c.onlyName.Store(&names[0])
-	c.out.Model = names[0]
+	c.onlyName.Store(&listed.names[0])
+	c.out.Model = listed.names[0]
 	return true
 }
 
-// listModels returns the names that s serves, and the longest context window
-// that it gives for any, or 0.
-func (c *Client) listModels(ctx context.Context, s *server) (names []string, window int, err error) {
+// modelList is what a server says of its models.
+type modelList struct {
+	names  []string
+	window int // the longest context window that it gives for any, or 0
+	// hasFolder is true if it names where a model came from, as vLLM does. A server
+	// that only speaks vLLM's protocol does not, and reads no generation_config.json.
+	hasFolder bool
+}
+
+func (c *Client) listModels(ctx context.Context, s *server) (listed modelList, err error) {
 	err = c.fetchJSON(ctx, request{url: s.api + "/models", timeout: checkTimeout}, func(list rawjson.Value) error {
 		for _, model := range list.Get("data").Elements() {
-			names = append(names, model.Get("id").Text())
-			window = max(window, model.Get("max_model_len").Int(), model.Get("meta").Get("n_ctx").Int())
+			listed.names = append(listed.names, model.Get("id").Text())
+			listed.window = max(listed.window, model.Get("max_model_len").Int(), model.Get("meta").Get("n_ctx").Int())
+			listed.hasFolder = listed.hasFolder || model.Get("root").Text() != ""
 		}
 		return nil
 	})
-	return names, window, err
+	return listed, err
 }

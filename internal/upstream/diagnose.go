@@ -84,15 +84,15 @@ func (c *Client) lacking(subject string, needed bool, err error) Finding {
 }
 
 func (c *Client) diagnoseReach(ctx context.Context, s *server, report func(Finding)) bool {
-	names, _, err := c.listModels(ctx, s)
+	listed, err := c.listModels(ctx, s)
 	if !c.cfg.Native { // a native upstream need not speak Chat Completions
 		probe := c.probe(ctx, s, nil)
 		_, err = probe.complete(ctx, probe.out, nil)
 	}
 	if err != nil {
 		found := c.lacking("model", true, err)
-		if len(names) > 0 && c.cfg.Name != "" && !slices.Contains(names, c.cfg.Name) {
-			found.Cure = c.clean("Give --model one of the names that it lists: " + strings.Join(names, ", "))
+		if len(listed.names) > 0 && c.cfg.Name != "" && !slices.Contains(listed.names, c.cfg.Name) {
+			found.Cure = c.clean("Give --model one of the names that it lists: " + strings.Join(listed.names, ", "))
 		}
 		report(found)
 		return false

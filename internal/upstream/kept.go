@@ -39,51 +39,6 @@ func (c *call) setting(name string, otherwise float64) float64 {
 	return otherwise
 }
 
-// engineDefaults is how an engine samples where a request does not say.
-type engineDefaults struct {
-	values rawjson.Object
-	untold bool // it has some that it does not tell
-}
-
-// readDefaults returns the settings with which s samples a request that has none, if it says.
-// llama.cpp has a top_k of its own. vLLM and SGLang take one from the model's generation_config.json.
-// SGLang says only that it does, and vLLM says nothing unless it can render a request.
-func (c *Client) readDefaults(ctx context.Context, s *server) (defaults engineDefaults) {
-	switch c.engine {
-	case sglang:
-		_ = c.fetchJSON(ctx, request{url: s.root + "/server_info", timeout: checkTimeout}, func(v rawjson.Value) error {
-			defaults.untold = v.Get("sampling_defaults").Text() == "model"
-			return nil
-		})
-	case llamacpp:
-		_ = c.fetchJSON(ctx, request{url: s.root + "/props", timeout: checkTimeout}, func(v rawjson.Value) error {
-			defaults.values = slices.Clone(v.Get("default_generation_settings").Get("params")).Object()
-			return nil
-		})
-	case vllm:
-		probe := c.probe(ctx, s, nil)
-		clear(probe.out.Settings)
-		if r, err := vllm.splicer.render(ctx, probe, probe.out); err == nil {
-			defaults.values = r.rest.Get("sampling_params").Object()
-		} else {
-			defaults.untold = c.hasModelFolder(ctx, s)
-		}
-	}
-	return defaults
-}
-
-// hasModelFolder reports whether s names where its model came from, as vLLM does.
-// A server that only speaks vLLM's protocol reads no generation_config.json.
-func (c *Client) hasModelFolder(ctx context.Context, s *server) (has bool) {
-	_ = c.fetchJSON(ctx, request{url: s.api + "/models", timeout: checkTimeout}, func(list rawjson.Value) error {
-		for _, model := range list.Get("data").Elements() {
-			has = has || model.Get("root").Text() != ""
-		}
-		return nil
-	})
-	return has
-}
-
 // mayGetKeptSets is true until the server has shown that it gives none.
 func (c *call) mayGetKeptSets() bool { return c.truncates() && !c.server.lacksKeptSets.Load() }
 

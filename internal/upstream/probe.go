@@ -73,9 +73,10 @@ func (c *Client) requireTokens(ctx context.Context) error {
 			c.findRanks(ctx, s)
 		}
 	}
-	c.defaults = c.readDefaults(ctx, up)
-	// A router may give neither of these.
-	_, c.window, _ = c.listModels(ctx, up)
+	// A router may give none of these.
+	listed, _ := c.listModels(ctx, up)
+	c.window = listed.window
+	c.defaults = c.readDefaults(ctx, up, listed)
 	c.tellsEnds = found.hidesFinish && c.checkEnds(ctx, up) == nil
 	if c.cfg.Stream && !found.streams {
 		c.log.Warn().Msgf("--model-stream has no effect: %s returns token ids only without it", found.name)
