@@ -216,6 +216,13 @@ func TestDefaultsThatAnEngineDoesNotTellAreWarnedOf(t *testing.T) {
 		if warned := log.Len() > 0; warned != (engine.cure != "") || !strings.Contains(log.String(), engine.cure) {
 			t.Errorf("%s: the log has %q", engine.says, log)
 		}
+
+		c = connect(t, Config{URLs: []string{url}, Engine: engine.kind})
+		log, v = logged(c), converse(t, c)
+		v.settings["top_k"], v.settings["top_p"], v.settings["min_p"] = nil, 1, 0
+		if v.say("go"); (log.Len() > 0) != (engine.cure != "") {
+			t.Errorf("%s: with a top_k of null, the log has %q", engine.says, log)
+		}
 	}
 }
 

@@ -25,7 +25,7 @@ func (c *call) truncates() bool {
 
 // mayTruncate reports whether the request leaves that to defaults which the engine does not tell.
 func (c *call) mayTruncate() bool {
-	isUnset := func(name string) bool { return len(c.out.Settings[name]) == 0 }
+	isUnset := func(name string) bool { return rawjson.Value(c.out.Settings[name]).IsNull() }
 	return c.defaults.untold && c.draws() && slices.ContainsFunc([]string{"top_k", "top_p", "min_p"}, isUnset)
 }
 
