@@ -128,6 +128,11 @@ func (c *call) finishBegun(ctx context.Context) error {
 		b.mayBeWhole = false
 	}
 	next := c.goingOn()
+	if s, ok := c.engine.splicer.(sglangSplicer); ok {
+		if ended, err := s.finishIfEnded(ctx, next); ended || err != nil {
+			return err
+		}
+	}
 	whole, err := c.engine.splicer.render(ctx, next, next.out)
 	if err != nil {
 		return err

@@ -224,6 +224,9 @@ type standInRequest struct {
 	Text     string
 	Tokens   []int32
 
+	SkipSpecial bool              `json:"skip_special_tokens"`
+	Bias        map[int32]float64 `json:"logit_bias"`
+
 	WantIDs     bool `json:"return_token_ids"`
 	WantMeta    bool `json:"return_meta_info"`
 	WantExperts bool `json:"return_routed_experts"`
@@ -311,7 +314,13 @@ func (e *StandIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "sglang /server_info":
 		reply = Object{"dp_size": e.Ranks, "reasoning_parser": "toy", "tool_call_parser": "toy"}
 	case "sglang /v1/detokenize":
-		reply = Object{"text": Decode(req.Tokens)}
+		isSkipped := func(id int32) bool { return req.SkipSpecial && Decode([]int32{id}) == "<|end|>" }
+		reply = Object{"text": Decode(slices.DeleteFunc(req.Tokens, isSkipped))}
+	case "sglang /v1/completions":
+		reply = Object{"choices": []Object{{"finish_reason": "length"}}}
+		if end := encode("<|end|>", longTokens)[0]; req.Bias[end] > 0 {
+			reply = Object{"choices": []Object{{"finish_reason": "stop", "matched_stop": end}}}
+		}
 	case "sglang /separate_reasoning":
 		m := parseTurn(encode(req.Text, nil))
 		reply = Object{"reasoning_text": m.Reasoning, "text": turnText(trace.Message{Content: m.Content, ToolCalls: m.ToolCalls})}
