@@ -65,6 +65,8 @@ class _Routes:
 
     def __init__(self, generate: Callable[[Prompt], Generation], template: Template, name: str, window: int) -> None:
         self._generate, self._template, self._name, self._window = generate, template, name, window
+        # A tokenizer names one end token. A model may have more, which show in the replies that it finishes.
+        self._end_tokens = {template.end_token}
 
     def answer(self, path: str, request: JSON, rollout_id: str) -> JSON | None:
         if path == "/v1/chat/completions":
@@ -129,7 +131,9 @@ class _Routes:
         texts = self._template.texts(sampled)
         entries = [{"token": text, "logprob": float(logprob)} for text, logprob in zip(texts, made.logprobs)]
         finish = made.finish_reason
-        if finish == "abort" and sampled[-1:] == [self._template.end_token]:
+        if finish == "stop" and sampled and self._template.is_special(sampled[-1]):
+            self._end_tokens.add(sampled[-1])
+        elif finish == "abort" and sampled and sampled[-1] in self._end_tokens:
             finish = "stop"
         elif finish == "abort" and len(sampled) == max_tokens:
             finish = "length"

@@ -83,6 +83,10 @@ class Template:
             message["content"] = rest
         return message
 
+    def is_special(self, token: int) -> bool:
+        with self._lock:
+            return not self._tokenizer.decode([token], skip_special_tokens=True)
+
     def texts(self, ids: Sequence[int]) -> list[str]:
         """Return the text of each token."""
         with self._lock:

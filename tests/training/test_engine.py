@@ -156,6 +156,23 @@ def test_a_reply_is_whole_however_it_ended(end, finish):
     assert episode.trace.messages()[-1]["content"] == "It is 42"
 
 
+@pytest.mark.parametrize(("end", "calls"), [("<|endoftext|>", 2), ("!", 3)])
+def test_an_abort_at_another_of_the_models_end_tokens_does_not_go_on(end, calls):
+    tokenizer, finishes, prompts = load_tokenizer(), iter(["stop", "abort", "stop"]), []
+    ids = tokenizer.encode("It is 42" + end, add_special_tokens=False)
+
+    def generate(prompt):
+        is_probe = prompt.max_tokens <= 2
+        prompts.extend([] if is_probe else [prompt])
+        sampled = ids[:1] if is_probe else ids
+        return Generation(sampled, [-1.0] * len(sampled), "length" if is_probe else next(finishes))
+
+    with Engine(generate, tokenizer) as engine:  # noqa: SIM117
+        with Server.start(model_url=engine.url, engine="vllm", concurrency=1) as server:
+            assert [episode.status for episode in server.run(["A", "B"], harness="chat")] == ["completed"] * 2
+    assert len(prompts) == calls
+
+
 def test_a_call_that_is_not_to_run_or_is_not_understood_stays_text():
     tokenizer = load_tokenizer()
     with Engine(saying(tokenizer, CALL), tokenizer) as engine:
