@@ -241,6 +241,103 @@ def test_a_scrolled_list_stays_where_it_is(page, tmp_path):
         expect(page.locator("tbody tr").first).to_have_attribute("data-id", newer[-1].id)
 
 
+@contextmanager
+def held(page, address):
+    """Keeps the page's requests to an address waiting. Gives a function that returns once one waits."""
+    page.evaluate(
+        """address => {
+          const { promise, resolve } = Promise.withResolvers(), { fetch } = window;
+          const hold = (window.hold = { waits: false, release: () => ((window.fetch = fetch), resolve()) });
+          window.fetch = async (url, options) => {
+            if (new RegExp(address).test(url)) (hold.waits = true), await promise;
+            return fetch(url, options);
+          };
+        }""",
+        address,
+    )
+    try:
+        yield lambda: page.wait_for_function("() => hold.waits")
+    finally:
+        page.evaluate("hold.release()")
+
+
+def scroll_to(row):
+    """Returns the row's height on the screen, once the page has heard of the scrolling."""
+    row.evaluate(
+        """row => new Promise(done => {
+          row.closest(".rows").addEventListener("scroll", () => done(), { once: true });
+          row.scrollIntoView({ block: "center" });
+        })"""
+    )
+    return row.bounding_box()["y"]
+
+
+@pytest.mark.parametrize("added", [0, 70])
+def test_a_list_that_is_scrolled_during_an_update_keeps_its_place(page, tmp_path, added):
+    with serving(tmp_path) as (server, url):
+        older = [Agent(server) for _ in range(60)]
+        page.goto(url)
+        expect(page.locator(".statuses h3")).to_contain_text("60 rollouts")
+        row = page.locator(f"tr[data-id='{older[20].id}']")
+        with held(page, "api/rollouts") as asked:
+            for _ in range(added):
+                Agent(server)
+            older[0].seal()
+            asked()
+            before = scroll_to(row)
+        expect(page.locator(".statuses")).to_contain_text("completed")
+        assert row.bounding_box()["y"] == before
+
+        page.mouse.click(700, before + 10)
+        expect(page.locator("#crumbs")).to_contain_text(older[20].id[:8])
+        page.go_back()
+        expect(row).to_be_in_viewport()
+        assert row.bounding_box()["y"] == before
+
+
+def test_a_list_that_is_scrolled_before_its_totals_come_keeps_its_place(page, visit):
+    expect(visit("?run=edge-cases").locator(".pager")).to_contain_text("rollouts")
+    with held(page, "api/stats"):
+        page.locator(".runs a", has_text="training").click()
+        row = page.locator("tbody tr").nth(60)
+        before = scroll_to(row)
+    expect(page.locator(".runs [aria-current]")).to_contain_text("training")
+    assert row.bounding_box()["y"] == before
+
+
+@pytest.mark.parametrize(
+    "place", ["rollout?id={0}&node=0", "rollout?id={0}&node=0&view=graph", "compare?id={0}&with={1}"]
+)
+def test_a_step_that_is_taken_during_an_update_stands(page, tmp_path, place):
+    with serving(tmp_path) as (server, url):
+        agent, other = Agent(server), Agent(server)
+        agent.turn(), agent.turn()
+        page.goto(f"{url}#/{place.format(agent.id, other.id)}")
+        expect(page.locator(".facts").first).to_contain_text("turns 2")
+        current = page.locator(".scroll [data-current]")
+        with held(page, "api/rollout[?]") as asked:
+            agent.turn()
+            asked()
+            page.keyboard.press("j")
+            expect(current).to_contain_text("Turn 1")
+        expect(page.locator(".scroll")).to_contain_text("Turn 3")
+        assert "Turn 1" in "".join(current.all_text_contents())
+
+
+def test_a_step_stands_also_in_a_view_that_loads_more(page, played):
+    page.goto(played["files"] + "&view=forks&turn=1")
+    current = page.locator("tr[data-current]")
+    expect(current).to_contain_text("Turn 1")
+    with held(page, "api/credit") as asked:
+        page.evaluate("import('./assets/api.js').then(({ store }) => (store.revision = null))")  # as if it had changed
+        asked()
+        page.keyboard.press("j")
+        expect(current).to_contain_text("Turn 2")
+        drawn = current.element_handle()
+    drawn.wait_for_element_state("hidden")
+    assert "Turn 2" in "".join(current.all_text_contents())
+
+
 @pytest.mark.parametrize("removed", ["interpose.db", "interpose.db*"])
 def test_a_store_that_is_made_anew_is_shown_anew(page, tmp_path, removed):
     (tmp_path / "script.toml").write_text(SCRIPT)
@@ -252,7 +349,7 @@ def test_a_store_that_is_made_anew_is_shown_anew(page, tmp_path, removed):
             stage.run(db, "run", "--prompt=More.", *flags)  # which leaves a log that the viewer holds
             expect(page.locator("tbody tr")).to_have_count(2)
             for file in tmp_path.glob(removed):
-                shutil.rmtree(file) if file.is_dir() else file.unlink()
+                shutil.rmtree(file) if file.is_dir() else file.unlink(missing_ok=True)
             if waits:
                 expect(page.locator(".empty")).to_contain_text("has been deleted")
             stage.run(db, "run", f"--prompt={prompt}", *flags)

@@ -7,7 +7,7 @@ import { rewardText, statusPill } from "./list.js";
 import { argumentsOf, gist, textOf } from "./model.js";
 import { keepingPlace, reveal } from "./place.js";
 import { facts, loadGroup, loadRollout } from "./rollout.js";
-import { amended, go, href, note } from "./route.js";
+import { amended, current, go, href, note } from "./route.js";
 import { seek } from "./text.js";
 
 /** What the model wrote in an item, before any interceptor changed it. It is null for a message of another. */
@@ -122,7 +122,8 @@ export function comparePage(setPlace) {
     const parent = rollouts[0].trace.forked_from?.id;
     redraw(heads, [revisions, group], () => [side(rollouts[0], group, parent, "id"), side(rollouts[1], group, parent, "with")]);
     keepingPlace(body, () => redraw(body, revisions, () => rows(rollouts)));
-    return () => live || visit(places().find((place) => place.dataset.at === params.at));
+    const place = places().find(({ dataset }) => dataset.at === current().params.at);
+    return () => (live ? markCurrent(body, place) : visit(place));
   }
 
   const keys = () => [["Compare", [

@@ -141,7 +141,7 @@ export function listPage(setPlace) {
     const offset = (pageNumber() - 1) * PAGE;
     // A new rollout would push all others down, so a reader who is not at the top is not given it.
     const returning = !root.isConnected && trail.list === href("", params);
-    const top = live || returning ? trail.top : 0;
+    const top = live ? rows.scrollTop : returning ? trail.top : 0;
     holdsBack = (live || returning) && (top > 0 || offset > 0);
     const newest = holdsBack ? trail.newest : (await get("rollouts", { sort: "-started", limit: 1 }, signal))[0]?.started ?? "";
     const wanted = JSON.stringify(filter);
@@ -149,13 +149,17 @@ export function listPage(setPlace) {
     const totals = (live || summarised !== wanted) && Promise.all([get("stats", filter, signal), get("runs", {}, signal)]);
     if (totals) totals.catch(() => {}); // reported where it is awaited
     const rollouts = await get("rollouts", { ...filter, sort: sort ?? "-started", offset, limit: PAGE, until: holdsBack ? newest : "" }, signal);
-    Object.assign(trail, { list: href("", params), ids: rollouts.map((r) => r.id), newest, top });
+    if (live && !holdsBack && rows.scrollTop > 0) return load(params, signal, live); // the reader has left the top meanwhile
+    Object.assign(trail, { list: href("", params), ids: rollouts.map((r) => r.id), newest });
     setPlace(params.run ? `Run ${shortID(params.run)}` : "Rollouts", params.run && h("span", `run ${shortID(params.run)}`));
     filters.update(params);
     const incomplete = params.q && (store.index_error ?? (store.unindexed > 0 && `The search index has ${plural(store.unindexed, "commit")} left to read.`));
     keepingPlace(rows, () => redraw(rows, { rollouts, params, incomplete }, table));
-    if (!live) rows.scrollTop = top;
-    select(selected, false);
+    const settle = () => {
+      if (!live) rows.scrollTop = trail.top = top;
+      select(selected, !live);
+    };
+    settle();
 
     if (totals) {
       const [stats, allRuns] = await totals;
@@ -170,10 +174,8 @@ export function listPage(setPlace) {
       h("span", rollouts.length ? `${count(offset + 1)}–${count(offset + rollouts.length)} of ` : "", plural(total, "rollout"), incomplete && `. ${incomplete}`),
       turn(-1, "← Previous"), turn(1, "Next →"),
     ]);
-    return () => {
-      if (!live) rows.scrollTop = top;
-      select(selected, !live);
-    };
+    // Rows that are on the screen have settled already, and the reader may have scrolled them since.
+    return root.isConnected ? null : settle;
   }
 
   const keys = () => [["Rollouts", [

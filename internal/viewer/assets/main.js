@@ -40,9 +40,9 @@ async function load(live) {
   const { signal } = (loading = new AbortController());
   const route = current();
   const key = JSON.stringify([route.page, route.params.id, route.params.with]);
+  if (live || key !== pageKey) stale = false; // either reads the store afresh
   if (key !== pageKey) [page, pageKey] = [pages.get(route.page)?.(setPlace), key];
   frame.ariaBusy = !live;
-  if (live) stale = false;
   try {
     if (!page) throw Object.assign(new Error("There is no such page."), { status: 404 });
     // A page is attached once it has something to show, and may then scroll.

@@ -23,9 +23,10 @@ export function panel(name, draw, moreKeys = []) {
 
   async function show(rollout, params, live, signal) {
     const content = await draw(rollout, params, signal);
+    const node = (live && selected()?.dataset.node) || params.node; // the reader may have moved during the load
     if (live) keepingPlace(root, () => fill(root, content));
     else fill(root, content);
-    const place = places().find((element) => element.dataset.node === params.node);
+    const place = places().find((element) => element.dataset.node === node);
     markCurrent(root, place);
     return () => live || reveal(place, "center");
   }

@@ -111,8 +111,9 @@ export function rolloutPage(setPlace) {
     if (!views.has(name)) views.set(name, TABS.get(name)());
     const view = views.get(name);
     if (live && rollout === before && !view.isOfOthers) return null;
-    const node = params.node ?? [...rollout.turnOf.keys()][params.turn - 1]?.toString();
-    const settle = await view.show(rollout, { ...params, node, found }, live, signal);
+    const place = live ? current().params : params; // the reader may have moved during the load
+    const node = place.node ?? [...rollout.turnOf.keys()][place.turn - 1]?.toString();
+    const settle = await view.show(rollout, { ...params, node, leaf: place.leaf, found }, live, signal);
     if (view.root.parentNode !== body) fill(body, view.root);
     return settle;
   }
