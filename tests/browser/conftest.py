@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -11,9 +12,21 @@ from playwright.sync_api import ConsoleMessage, Error, Page, expect
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 
+# Replies come late and in any order, and the page is always being updated, as beside a large run.
+RESTLESS = """(latency => {
+  const { fetch, setTimeout } = window;
+  window.setTimeout = (call, ms) => setTimeout(call, call.name === "poll" ? latency / 10 : ms);
+  window.fetch = async (url, options) => {
+    const response = await fetch(url, options);
+    await new Promise(done => setTimeout(done, latency * Math.random() ** 2));
+    if (url.startsWith("api/state")) (await import(`${location.origin}/assets/api.js`)).store.revision = null;
+    return response;
+  };
+})"""
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--latency", type=int, default=0, help="delay each reply by these ms, to expose a missing wait")
+    parser.addoption("--latency", type=int, default=0, help="delay replies by up to these ms, and keep updating")
 
 
 @pytest.fixture(scope="session")
@@ -43,13 +56,9 @@ def tab(pytestconfig: pytest.Config) -> Iterator[Page]:
         permissions = ["clipboard-read", "clipboard-write"]
         context = browser.new_context(viewport={"width": 1440, "height": 900}, permissions=permissions)
         context.set_default_timeout(PATIENCE_MS)
-        tab = context.new_page()
         if latency := pytestconfig.getoption("latency"):
-            devtools = context.new_cdp_session(tab)
-            unlimited = {"offline": False, "downloadThroughput": -1, "uploadThroughput": -1}
-            devtools.send("Network.enable")
-            devtools.send("Network.emulateNetworkConditions", {"latency": latency, **unlimited})
-        yield tab
+            context.add_init_script(f"{RESTLESS}({latency})")
+        yield context.new_page()
 
 
 @pytest.fixture
@@ -75,7 +84,7 @@ def page(tab: Page) -> Iterator[Page]:
 
 
 @pytest.fixture
-def visit(page: Page, url: str) -> Callable[[str], Page]:
+def visit(page: Page, url: str, pytestconfig: pytest.Config) -> Callable[[str], Page]:
     """Opens a place, such as "rollout?id=solved", with nothing kept from the place before."""
 
     def visit(place: str) -> Page:
@@ -83,6 +92,8 @@ def visit(page: Page, url: str) -> Callable[[str], Page]:
         expect(page.locator("#page")).to_contain_text("There is no such page")
         page.goto(f"{url}#/{place}")
         expect(page.locator("#page")).not_to_contain_text("There is no such page")
+        if latency := pytestconfig.getoption("latency"):
+            page.wait_for_timeout(2 * latency * random.random())  # so that the test begins at any point of an update
         return page
 
     return visit
