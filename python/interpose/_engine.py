@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from ._generate import Batches, Generation, Prompt, one_by_one
+from ._rows import warn_once
 from ._template import JSON, Refusal, Template
 
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")
@@ -67,6 +68,7 @@ class _Routes:
         self._generate, self._template, self._name, self._window = generate, template, name, window
         # A tokenizer names one end token. A model may have more, which show in the replies that it finishes.
         self._end_tokens = {template.end_token}
+        self._inner_tokens: set[int] = set()  # Those that a finished reply went on from.
 
     def answer(self, path: str, request: JSON, rollout_id: str) -> JSON | None:
         if path == "/v1/chat/completions":
@@ -128,25 +130,45 @@ class _Routes:
                 f"generate returned {len(sampled)} ids and {len(made.logprobs)} logprobs, of {max_tokens=}"
             )
 
+        finish: str = made.finish_reason
+        if finish == "abort":
+            sampled, finish = self._after_abort(sampled, max_tokens)
+        else:
+            self._learn_ends(sampled, finish)
+        past_the_end = len(made.token_ids) - len(sampled)
         texts = self._template.texts(sampled)
         entries = [{"token": text, "logprob": float(logprob)} for text, logprob in zip(texts, made.logprobs)]
-        finish = made.finish_reason
-        if finish == "stop" and sampled and self._template.is_special(sampled[-1]):
-            self._end_tokens.add(sampled[-1])
-        elif finish == "abort" and sampled and sampled[-1] in self._end_tokens:
-            finish = "stop"
-        elif finish == "abort" and len(sampled) == max_tokens:
-            finish = "length"
         choice = {"index": 0, "token_ids": sampled, "logprobs": {"content": entries}, "finish_reason": finish}
         choice[_LAST] = sampled[-1:] if finish == "stop" else []
         if made.version is not None:
             choice["weight_versions"] = [{"version": str(made.version), "start": 0, "end": len(sampled)}]
         if made.kept_sets is not None:
-            choice["sampling_mask"] = [[int(token) for token in kept] for kept in made.kept_sets]
+            kept_sets = made.kept_sets[: len(made.kept_sets) - past_the_end]
+            choice["sampling_mask"] = [[int(token) for token in kept] for kept in kept_sets]
         if made.routed_experts is not None:
             choice["routed_experts"] = _npy(made.routed_experts[routing_offset : len(ids) + len(sampled) - 1])
         usage = {"prompt_tokens": len(ids), "completion_tokens": len(sampled)}
         return {"model": self._name, "choices": [choice], "usage": usage}
+
+    def _learn_ends(self, sampled: list[int], finish: str) -> None:
+        self._inner_tokens.update(sampled[:-1])
+        if finish == "stop" and sampled and self._template.is_special(sampled[-1]):
+            self._end_tokens.add(sampled[-1])
+
+    def _after_abort(self, sampled: list[int], max_tokens: int) -> tuple[list[int], str]:
+        """Return the tokens that count, and how they finish. An engine may say "abort" of a reply that had ended."""
+        for at, token in enumerate(sampled):
+            if token in self._end_tokens:  # A speculative step may have added more.
+                return sampled[: at + 1], "stop"
+        if len(sampled) == max_tokens:
+            return sampled, "length"
+        for token in set(sampled) - self._inner_tokens:
+            if self._template.is_special(token):
+                warn_once(
+                    f"an aborted reply goes on past the special token {token}, which no finished reply has had. "
+                    'If it ends a turn, have generate return finish_reason "stop" at it'
+                )
+        return sampled, "abort"
 
 
 def _npy(array: Any) -> str:

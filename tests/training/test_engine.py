@@ -173,6 +173,39 @@ def test_an_abort_at_another_of_the_models_end_tokens_does_not_go_on(end, calls)
     assert len(prompts) == calls
 
 
+def test_an_abort_after_a_step_that_passed_the_end_token_ends_there():
+    tokenizer = load_tokenizer()
+    reply = tokenizer.encode("It is 42<|im_end|>", add_special_tokens=False)
+
+    def generate(prompt):
+        is_probe = prompt.max_tokens <= 2
+        sampled = reply[:1] if is_probe else reply + reply[:2]
+        details = {"kept_sets": [[t] for t in sampled], "routed_experts": routing(prompt.token_ids + sampled[:-1])}
+        return Generation(sampled, [-1.0] * len(sampled), "length" if is_probe else "abort", **details)
+
+    with Engine(generate, tokenizer) as engine:  # noqa: SIM117
+        with Server.start(model_url=engine.url, engine="vllm") as server:
+            [episode] = server.run(["A"], harness="chat", sampling={"top_k": 5})
+    [row] = episode.rows
+    assert row.token_ids[row.loss_mask.index(1) :] == reply
+    assert row.kept_sets[-len(reply) :] == [[token] for token in reply]
+
+
+@pytest.mark.parametrize(("finished_before", "warns"), [("Hi<|im_end|>", True), ("<|im_start|>Hi<|im_end|>", False)])
+def test_an_abort_at_a_special_token_that_may_be_an_end_warns(recwarn, finished_before, warns):
+    tokenizer = load_tokenizer()
+    replies = iter([(finished_before, "stop"), ("It is<|im_start|>", "abort")])
+
+    def generate(prompt):
+        text, finish = next(replies)
+        sampled = tokenizer.encode(text, add_special_tokens=False)
+        return Generation(sampled, [-1.0] * len(sampled), finish)
+
+    with Engine(generate, tokenizer) as engine:
+        chat(engine), chat(engine)
+    assert any("goes on past the special token" in str(warning.message) for warning in recwarn) == warns
+
+
 def test_a_call_that_is_not_to_run_or_is_not_understood_stays_text():
     tokenizer = load_tokenizer()
     with Engine(saying(tokenizer, CALL), tokenizer) as engine:
