@@ -35,7 +35,8 @@ def test_the_deciding_turn_is_marked_and_leads_to_its_forks(page, played):
     page.goto(played["files"] + "&view=forks")
     expect(page.locator(".values h3")).to_contain_text("Turn 1 decided it")
     expect(page.locator(".values circle")).to_have_count(4)
-    start, decided = (page.locator(".values circle").nth(i).bounding_box()["y"] for i in (0, 1))
+    heights = "[...document.querySelectorAll('.values circle')].map(point => point.getBoundingClientRect().top)"
+    start, decided, *_ = page.evaluate(heights)  # in one step, since any update draws the plot anew
     assert decided < start
     page.locator(".values [data-deciding] circle").click()
     expect(page.locator("td.reward")).to_have_text(["0.95"] * 8)
