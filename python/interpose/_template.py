@@ -84,8 +84,7 @@ class Template:
         return message
 
     def is_special(self, token: int) -> bool:
-        with self._lock:
-            return not self._tokenizer.decode([token], skip_special_tokens=True)
+        return token in self._special
 
     def texts(self, ids: Sequence[int]) -> list[str]:
         """Return the text of each token."""

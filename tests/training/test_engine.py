@@ -10,6 +10,7 @@ import pytest
 from interpose import AsyncServer, Engine, Generation, Server, ServerError
 from interpose._rows import experts
 from policy import CALL, TASK, TOOLS, Policy, load_tokenizer, routing
+from tokenizers import decoders
 
 PICTURE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]
 
@@ -204,6 +205,18 @@ def test_an_abort_at_a_special_token_that_may_be_an_end_warns(recwarn, finished_
     with Engine(generate, tokenizer) as engine:
         chat(engine), chat(engine)
     assert any("goes on past the special token" in str(warning.message) for warning in recwarn) == warns
+
+
+def test_a_plain_token_that_decodes_to_nothing_is_no_end_token():
+    tokenizer = load_tokenizer()
+    tokenizer.backend_tokenizer.decoder = decoders.Metaspace("Ġ")  # which drops a first space, as SentencePiece does
+    [space], finishes = tokenizer.encode(" ", add_special_tokens=False), iter(["stop", "abort"])
+    assert tokenizer.decode([space]) == ""
+    with Engine(lambda _: Generation([space], [-1.0], next(finishes)), tokenizer) as engine:
+        body = json.dumps({"token_ids": [1], "sampling_params": {"max_tokens": 9}}).encode()
+        for finish in "stop", "abort":
+            with urllib.request.urlopen(engine.url + "/inference/v1/generate", body) as reply:
+                assert json.load(reply)["choices"][0]["finish_reason"] == finish
 
 
 def test_a_call_that_is_not_to_run_or_is_not_understood_stays_text():
