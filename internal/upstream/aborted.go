@@ -121,17 +121,9 @@ func (c *call) goOn(ctx context.Context) (done bool, err error) {
 func (c *call) finishBegun(ctx context.Context) error {
 	b := c.begun
 	sampled := b.Tokens.Completion
-	if b.mayBeWhole {
-		if whole, err := c.endsTurn(ctx, sampled[len(sampled)-1]); whole || err != nil {
-			return err
-		}
-		b.mayBeWhole = false
-	}
 	next := c.goingOn()
-	if s, ok := c.engine.splicer.(sglangSplicer); ok {
-		if ended, err := s.finishIfEnded(ctx, next); ended || err != nil {
-			return err
-		}
+	if ended, err := c.engine.splicer.finishIfEnded(ctx, next); ended || err != nil {
+		return err
 	}
 	whole, err := c.engine.splicer.render(ctx, next, next.out)
 	if err != nil {

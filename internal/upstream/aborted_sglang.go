@@ -17,8 +17,6 @@ const longestStep = 16
 
 var errPastTheEnd = errors.New("the engine sampled past the end of the turn before it aborted")
 
-// finishIfEnded reports whether c.begun had ended when it was aborted, and then gives it its reply.
-// next is the call that would go on from it.
 func (s sglangSplicer) finishIfEnded(ctx context.Context, next *call) (ended bool, err error) {
 	finish, err := s.hiddenFinish(ctx, next)
 	if finish == "" || err != nil {
@@ -36,32 +34,46 @@ func (s sglangSplicer) finishIfEnded(ctx context.Context, next *call) (ended boo
 
 // hiddenFinish returns "stop" or "length", or "" if the reply has not ended.
 func (s sglangSplicer) hiddenFinish(ctx context.Context, next *call) (string, error) {
+	stopped, err := s.metEndToken(ctx, next)
+	isUsedUp := func(name string) bool { return string(next.out.Settings[name]) == "0" }
+	switch {
+	case err != nil:
+		return "", err
+	case stopped:
+		return "stop", nil
+	case slices.ContainsFunc(maxTokensNames, isUsedUp):
+		return "length", nil
+	}
+	return "", nil
+}
+
+// metEndToken reports whether the last token ends the turn. It is an error if one before it does.
+func (s sglangSplicer) metEndToken(ctx context.Context, next *call) (bool, error) {
 	sampled, settings := next.sampledBefore(), next.out.Settings
+	if string(settings["ignore_eos"]) == "true" {
+		return false, nil
+	}
 	step := sampled[max(0, len(sampled)-longestStep):]
 	stopIDs, _ := parseIDs(rawjson.Value(settings["stop_token_ids"]))
 	special, err := s.hasSpecial(ctx, next, step)
 	if err != nil {
-		return "", err
+		return false, err
 	}
 	for i, id := range step {
 		ends := slices.Contains(stopIDs, id)
 		if !ends && special {
 			if ends, err = s.endsTurn(ctx, next, id); err != nil {
-				return "", err
+				return false, err
 			}
 		}
-		switch {
-		case !ends || string(settings["ignore_eos"]) == "true":
-		case i < len(step)-1:
-			return "", errPastTheEnd
-		default:
-			return "stop", nil
+		if ends && i < len(step)-1 {
+			return false, errPastTheEnd
+		}
+		if ends {
+			return true, nil
 		}
 	}
-	if slices.ContainsFunc(maxTokensNames, func(name string) bool { return string(settings[name]) == "0" }) {
-		return "length", nil
-	}
-	return "", nil
+	return false, nil
 }
 
 // hasSpecial reports whether any of these is a special token, as end tokens are. It needs no sampling, unlike endsTurn.

@@ -81,6 +81,19 @@ func (c *call) unended(why string) error {
 	return &fault{url: c.server.api + c.out.Path, passing: true, aborted: true, mayBeWhole: true, text: "a tool call has no known end token: " + why}
 }
 
+// finishIfEnded asks about the last token again, since checkFinish cannot during a weight update.
+func (vllmSplicer) finishIfEnded(ctx context.Context, next *call) (bool, error) {
+	if !next.begun.mayBeWhole {
+		return false, nil
+	}
+	sampled := next.sampledBefore()
+	if whole, err := next.endsTurn(ctx, sampled[len(sampled)-1]); whole || err != nil {
+		return whole, err
+	}
+	next.begun.mayBeWhole = false
+	return false, nil
+}
+
 // endsTurn reports whether vLLM stops at this token. It is asked once for each,
 // by having it sample nothing else.
 func (c *call) endsTurn(ctx context.Context, id int32) (ends bool, err error) {

@@ -21,6 +21,9 @@ type splicer interface {
 	render(ctx context.Context, c *call, out *dialect.Outbound) (*rendered, error)
 	// sample answers c.out, which gave r, from these ids in place of r's.
 	sample(ctx context.Context, c *call, r *rendered, ids []int32) (*capture, error)
+	// finishIfEnded reports whether next.begun is a whole reply after all, and then leaves it as one.
+	// next is the call that would go on from it.
+	finishIfEnded(ctx context.Context, next *call) (bool, error)
 }
 
 type rendered struct {
