@@ -122,7 +122,8 @@ export function comparePage(setPlace) {
     const parent = rollouts[0].trace.forked_from?.id;
     redraw(heads, [revisions, group], () => [side(rollouts[0], group, parent, "id"), side(rollouts[1], group, parent, "with")]);
     keepingPlace(body, () => redraw(body, revisions, () => rows(rollouts)));
-    const place = places().find(({ dataset }) => dataset.at === current().params.at);
+    const { at } = current().params; // the reader may have moved during the load
+    const place = places().find(({ dataset }) => dataset.at === at);
     return () => (live ? markCurrent(body, place) : visit(place));
   }
 
